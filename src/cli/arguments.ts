@@ -17,6 +17,7 @@ Options:
   --watch                 Keep the status up to date, once a second
   --json                  Print JSON. With --watch, a line for each update
   -h, --help              Print this help
+  -v, --version           Print Headgate's version
 
 Exit codes: 0 done, 1 the store cannot be used, 2 bad arguments, 3 no such gate`;
 
@@ -27,6 +28,7 @@ const OPTIONS = {
   watch: { type: "boolean" },
   json: { type: "boolean" },
   help: { type: "boolean", short: "h" },
+  version: { type: "boolean", short: "v" },
 } as const;
 
 export interface Command {
@@ -70,13 +72,13 @@ function readParts(parts: string[]): Record<string, string> {
   return key;
 }
 
-/** Returns undefined if help is asked for. */
-export function readCommand(args: string[], defaultStore: string | undefined): Command | undefined {
+export function readCommand(args: string[], defaultStore: string | undefined): Command | "help" | "version" {
   const { values, positionals, tokens } = checked(() =>
     parseArgs({ args, options: OPTIONS, allowPositionals: true, tokens: true }),
   );
   const [name, gate, ...rest] = positionals;
-  if (values.help || name === "help") return undefined;
+  if (values.help || name === "help") return "help";
+  if (values.version) return "version";
   if (name !== "status" && name !== "pause" && name !== "resume")
     throw misuse(`the commands are status, pause and resume${name === undefined ? "" : `, not ${quote(name)}`}`);
   if (name !== "status" && gate === undefined) throw misuse(`${name} needs the name of a gate`);

@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Command, HELP, readCommand } from "./arguments.js";
 import { Exit, Failure } from "./failure.js";
@@ -32,7 +33,8 @@ async function watch(command: Command, operator: Operator, first: string[]): Pro
 
 async function main(): Promise<void> {
   const command = readCommand(process.argv.slice(2), process.env.HEADGATE_STORE);
-  if (!command) return print(HELP.split("\n"));
+  if (command === "help") return print(HELP.split("\n"));
+  if (command === "version") return print([createRequire(import.meta.url)("headgate/package.json").version]);
   const operator = new Operator(command);
   try {
     const lines = linesOf(command, await operator.run());

@@ -17,6 +17,11 @@ describe.concurrent("the command", () => {
     expect(await headgate("", "--help")).toMatchObject({ code: 0, stdout: expect.stringContaining("Exit codes") });
   });
 
+  test.for(["--version", "-v"])("prints the package's version for %s, with no store", async (flag, { expect }) => {
+    const { version } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
+    expect(await headgate("", flag)).toEqual({ code: 0, stdout: `${version}\n`, stderr: "" });
+  });
+
   test.for([
     [[], "the commands are"],
     [["stop", "vendor"], 'not "stop"'],
