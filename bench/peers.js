@@ -12,6 +12,15 @@ export const ROUNDS = 3;
 const HEADGATE = "Headgate, Redis";
 const LIMITERS = [HEADGATE, ...Object.keys(PEER_CLIENTS)];
 const UPSTREAMS = Object.keys(SCENARIOS);
+const DURATION_MS = 4500;
+const CAPTION = {
+  title: "Four workers on one quota: how much of it they use, and the 429s they draw",
+  subtitle: `Each limiter (a row) is told the published limit of each server (a column), with no margin. 429s are counted over ${DURATION_MS / 1000} s.`,
+  notes: [
+    "Redis: the workers share one limiter. A quarter each: they share nothing, and each is given a quarter of the limit.",
+    "Strict log: a server that counts the calls of the last second exactly. Quota used is a measured rate, so it can read just over 100%.",
+  ],
+};
 const client = new URL("support/peer-client.js", import.meta.url);
 
 function measureOne(limiter, scenario) {
@@ -20,7 +29,7 @@ function measureOne(limiter, scenario) {
     using(start(), async (upstream) => {
       const { limit, perMs } = upstream;
       const setUp = limiter === HEADGATE ? { limits } : { client, peer: limiter, limit, perMs };
-      const { refused, used } = await runFleet(upstream, { ...setUp, store: redis.url, durationMs: 4500 });
+      const { refused, used } = await runFleet(upstream, { ...setUp, store: redis.url, durationMs: DURATION_MS });
       return { refused, used };
     }),
   );
@@ -38,7 +47,7 @@ export async function measure(plan) {
   );
   return {
     table: table(["Limiter", "Upstream", "429s", "Quota used"], rows),
-    chart: drawChart(LIMITERS, UPSTREAMS, (limiter, upstream) => ({
+    chart: drawChart(CAPTION, LIMITERS, UPSTREAMS, (limiter, upstream) => ({
       used: median(samples(limiter, upstream, "used")),
       refused: median(samples(limiter, upstream, "refused")),
     })),

@@ -4,10 +4,10 @@ const MARGIN = 16;
 const LABEL_WIDTH = 250;
 const PANEL_WIDTH = 240;
 const BAR_WIDTH = 160;
-const TOP = 92;
+const TOP = 116;
 const ROW_HEIGHT = 28;
+const NOTE_HEIGHT = 18;
 const COLORS = { ink: "#1f2328", faint: "#59636e", track: "#eef1f4", ours: "#7cb8ff", peer: "#c3cad2", bad: "#cf222e" };
-const TITLE = "Four workers on one quota: how much of it they use, and the 429s they draw";
 
 function text(x, y, content, { color = COLORS.ink, isBold = false, anchor = "start" } = {}) {
   const weight = isBold ? "bold" : "normal";
@@ -37,19 +37,22 @@ function drawPanel(x, upstream, results) {
   ];
 }
 
-/** One panel per upstream and one row per limiter, the first being ours. Bars run from 0 to 100%. */
-export function drawChart(limiters, upstreams, resultOf) {
+/** One panel per upstream and one row per limiter, the first being ours, with `notes` below. Bars run from 0 to 100%. */
+export function drawChart({ title, subtitle, notes }, limiters, upstreams, resultOf) {
   const width = LABEL_WIDTH + upstreams.length * PANEL_WIDTH;
-  const height = rowY(limiters.length);
+  const noteY = (line) => rowY(limiters.length) + 4 + line * NOTE_HEIGHT;
+  const height = noteY(notes.length);
   const parts = [
-    `<title>${TITLE}</title>`,
+    `<title>${title}</title>`,
     `<rect width="${width}" height="${height}" fill="#ffffff" />`,
-    text(MARGIN, 24, TITLE, { isBold: true }),
+    text(MARGIN, 24, title, { isBold: true }),
+    text(MARGIN, 42, subtitle, { color: COLORS.faint }),
     ...limiters.map((limiter, row) => text(MARGIN, rowY(row), limiter, { isBold: row === 0 })),
     ...upstreams.flatMap((upstream, column) => {
       const results = limiters.map((limiter) => resultOf(limiter, upstream));
       return drawPanel(LABEL_WIDTH + column * PANEL_WIDTH, upstream, results);
     }),
+    ...notes.map((note, line) => text(MARGIN, noteY(line), note, { color: COLORS.faint })),
   ];
   const attributes = `viewBox="0 0 ${width} ${height}" font-family="Helvetica, Arial, sans-serif" font-size="12"`;
   return `<svg xmlns="http://www.w3.org/2000/svg" ${attributes}>\n  ${parts.join("\n  ")}\n</svg>\n`;
