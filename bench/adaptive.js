@@ -1,5 +1,6 @@
 import { runFleet } from "./support/fleet.js";
 import { best, median, percent, ratio, spread, table, whole } from "./support/report.js";
+import { interleave } from "./support/rounds.js";
 import { using } from "./support/scenarios.js";
 import { startShifting } from "./support/shifting.js";
 
@@ -10,12 +11,15 @@ const SEARCHING = { skippedMs: 0, countedMs: 20_000 };
 const STEADY = { skippedMs: 1500, countedMs: 4000 };
 const SERVER = { slots: 16, workMs: 60, drag: 0.01, timeoutMs: 500 };
 const ADAPTIVE = { min: 1, max: 200 };
-const FIXED = [8, 16, 18, 20, 24, 48, 200].map((limit) => ({ name: `Fixed at ${limit}`, limit, workers: 1 }));
-const SETTINGS = [
+const FIXED = Object.fromEntries(
+  [8, 16, 18, 20, 24, 48, 200].map((limit) => [`Fixed at ${limit}`, { limit, workers: 1 }]),
+);
+const SETTINGS = {
   ...FIXED,
-  { name: "1 to 200, one process", limit: ADAPTIVE, workers: 1 },
-  { name: "1 to 200, four on SQLite", limit: ADAPTIVE, workers: 4 },
-];
+  "1 to 200, one process": { limit: ADAPTIVE, workers: 1 },
+  "1 to 200, four on SQLite": { limit: ADAPTIVE, workers: 4 },
+};
+const COLUMN = "struggling server";
 
 /** Latency is the server's, so it leaves out the wait at the gate. */
 async function measureOne({ limit, workers }) {
@@ -34,17 +38,13 @@ async function measureOne({ limit, workers }) {
   };
 }
 
-export async function measure({ rounds, only = "" }) {
-  const settings = SETTINGS.filter(({ name }) => name.toLowerCase().includes(only.toLowerCase()));
-  const taken = new Map(settings.map((setting) => [setting, []]));
-  for (let round = 0; round < rounds; round++) {
-    for (const setting of settings) taken.get(setting).push(await measureOne(setting));
-  }
-  const samples = (setting, figure) => taken.get(setting)?.map((figures) => figures[figure]) ?? [];
-  const most = median(best(FIXED.map((setting) => samples(setting, "goodput"))));
-  const bestFixed = FIXED.find((setting) => median(samples(setting, "goodput")) === most);
-  const rows = settings.map((setting) => [
-    setting.name,
+export async function measure(plan) {
+  const taken = await interleave(plan, Object.keys(SETTINGS), [COLUMN], (setting) => measureOne(SETTINGS[setting]));
+  const samples = (setting, figure) => taken(setting, COLUMN, figure);
+  const most = median(best(Object.keys(FIXED).map((setting) => samples(setting, "goodput"))));
+  const bestFixed = Object.keys(FIXED).find((setting) => median(samples(setting, "goodput")) === most);
+  const rows = Object.keys(SETTINGS).map((setting) => [
+    setting,
     ...["goodput", "latency"].flatMap((figure) => [
       spread(samples(setting, figure), whole),
       ratio(samples(setting, figure), samples(bestFixed, figure)),

@@ -10,7 +10,7 @@ import { promisify } from "node:util";
 import pg from "pg";
 import { open } from "../examples/hard-delete/postgres.js";
 import { startPostgres } from "./support/postgres.js";
-import { plain, ratio, spread, table, whole } from "./support/report.js";
+import { plain, ratio, spread, table } from "./support/report.js";
 import { interleave } from "./support/rounds.js";
 
 export const ROUNDS = 1;
@@ -87,8 +87,7 @@ export async function measure(plan) {
     const samples = await interleave(plan, Object.keys(CASES), [COLUMN], (name) => measureOne(postgres, name));
     const rows = Object.keys(CASES).map((name) => [
       name,
-      spread(samples(name, COLUMN, "seconds"), whole),
-      ...["p50", "p99", "max"].map((figure) => spread(samples(name, COLUMN, figure), plain)),
+      ...["seconds", "p50", "p99", "max"].map((figure) => spread(samples(name, COLUMN, figure), plain)),
       ratio(samples(name, COLUMN, "p99"), samples(IDLE, COLUMN, "p99")),
     ]);
     const [{ server_version: version }] = await postgres.query("SHOW server_version");

@@ -46,7 +46,7 @@ async function demonstrate({ redisUrl, durationMs }, signal) {
   console.log(`${WORKERS} worker processes, with ${CALLERS} callers each, want more than that.`);
 
   const common = { durationMs, signal };
-  const client = new URL("retrying-client.js", import.meta.url);
+  const client = new URL("../bench/support/retry-client.js", import.meta.url);
   const store = redisUrl && { store: redisUrl };
   printResults([
     await runRound("Without Headgate (obeying Retry-After)", { ...common, client }),

@@ -39,7 +39,7 @@ answer({
     return nginx.port;
   },
 
-  strictLog({ limit, perMs, jitterMs, sendsRetryAfter, replyMs }) {
+  strictLog({ limit, perMs, jitterMs, replyMs }) {
     const accepted = [];
     return listen(async (request, response) => {
       if (jitterMs > 0) await sleep(between(0, jitterMs));
@@ -51,7 +51,7 @@ answer({
         accepted.push(at);
         return accept(response, replyMs);
       }
-      if (sendsRetryAfter) response.setHeader("retry-after", Math.ceil((accepted[0] + perMs - at) / 1000));
+      response.setHeader("retry-after", Math.ceil((accepted[0] + perMs - at) / 1000));
       response.writeHead(429).end("Too many requests");
     });
   },

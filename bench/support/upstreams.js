@@ -12,8 +12,8 @@ export function startNginx({ limit = 100, burst = 10, replyMs } = {}) {
 }
 
 /** Accepts `limit` calls in any span of `perMs`, judging each after a random delay of up to `jitterMs`. */
-export function startStrictLog({ limit = 50, perMs = 1000, jitterMs = 40, sendsRetryAfter = true, replyMs } = {}) {
-  return start("strictLog", { limit, perMs, jitterMs, sendsRetryAfter, replyMs });
+export function startStrictLog({ limit = 50, perMs = 1000, jitterMs = 40, replyMs } = {}) {
+  return start("strictLog", { limit, perMs, jitterMs, replyMs });
 }
 
 /** express-rate-limit. `headers` is "none", "legacy", "draft-6", "draft-7" or "draft-8". */

@@ -1,3 +1,4 @@
+/** The bytes that are still in use after a collection, buffers included. Needs `--expose-gc`. */
 export function heapUsed() {
   globalThis.gc();
   const { heapUsed, arrayBuffers } = process.memoryUsage();

@@ -9,8 +9,6 @@ const WAIT_BOUNDARIES = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10
 const STATS_PATIENCE_MS = 1000;
 const CALLS = { unit: "{call}", valueType: ValueType.INT };
 
-export type Meters = ReturnType<typeof createMeters>;
-
 /** Makes one gate's instruments, and observes it at each collection until `stop`. */
 export function createMeters(meter: Meter, gate: Gate, vitals: () => Vitals, attributes: Attributes) {
   const queued = meter.createObservableUpDownCounter("headgate.call.queued", {

@@ -1,4 +1,5 @@
-import { readFile } from "node:fs/promises";
+import { readdir, readFile } from "node:fs/promises";
+import { basename } from "node:path";
 import { expect, test } from "vitest";
 import { best, ratio, replaceSection, spread } from "../../bench/support/report.js";
 import { interleave } from "../../bench/support/rounds.js";
@@ -10,12 +11,11 @@ test("a section replaces only what stands between its own markers", () => {
   expect(() => replaceSection(page("old"), "fetch", "new")).toThrow("<!-- bench:fetch -->");
 });
 
-test.each(["memory", "scaling", "redis", "sqlite", "fetch", "quota", "deletes", "peers"])(
-  "the benchmarks page has a place for %s",
-  async (name) => {
-    expect(replaceSection(await readFile("docs/benchmarks.md", "utf8"), name, "new table")).toContain("new table");
-  },
-);
+const sections = (await readdir("bench")).filter((file) => file.endsWith(".js") && file !== "index.js");
+
+test.each(sections.map((file) => basename(file, ".js")))("the benchmarks page has a place for %s", async (name) => {
+  expect(replaceSection(await readFile("docs/benchmarks.md", "utf8"), name, "new table")).toContain("new table");
+});
 
 test("figures are medians with their range, and ratios are against the best peer", () => {
   expect(spread([3000, 1000, 90_000])).toBe("3K (1K–90K)");

@@ -1,6 +1,7 @@
 import Database from "better-sqlite3";
 import { budget, concurrency, slidingWindow, tokenBucket } from "headgate";
 import { expect, test, vi } from "vitest";
+import { heapUsed } from "../../bench/workers/gauges.js";
 import { admitted } from "../stores/helpers.js";
 import { describeInFakeTime, pass } from "./fake-time.js";
 
@@ -9,11 +10,6 @@ function stored(path) {
   const size = database.prepare("SELECT count(*) AS rows, total(length(record)) AS bytes FROM scopes").get();
   database.close();
   return size;
-}
-
-function heapUsed() {
-  globalThis.gc();
-  return process.memoryUsage().heapUsed;
 }
 
 const callKeys = (gate, from, count) =>

@@ -3,14 +3,10 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { concurrency, createGate } from "headgate";
 import { limitRequests } from "headgate/middleware";
 import { expect, test } from "vitest";
+import { heapUsed } from "../../bench/workers/gauges.js";
 import { perClient, until } from "./support.js";
 
 const MB = 1e6;
-
-function heapUsed() {
-  globalThis.gc();
-  return process.memoryUsage().heapUsed;
-}
 
 // A million real requests would take minutes, so these have only what the middleware uses.
 class Response extends EventEmitter {

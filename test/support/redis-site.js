@@ -25,7 +25,6 @@ export function stopwatch() {
     startedAt,
     overMs(boundMs, endedAt = hostNow()) {
       stalls.disable();
-      if (process.env.HEADGATE_TIMES) console.log(`${Math.round(endedAt - startedAt)} ms of ${boundMs}`);
       return Math.max(0, endedAt - startedAt - boundMs - 5 * Math.max(0, stalls.max / 1e6 - 20));
     },
   };

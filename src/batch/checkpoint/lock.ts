@@ -15,7 +15,7 @@ const STALE_MS = 30_000;
 const MOST_TRIES = 5;
 const OWNER_FILE = /^run-[\da-f-]{36}\.json$/;
 
-export interface Lock {
+interface Lock {
   /** A path for work in progress. Files whose names start with it go when the lock does, even after a kill. */
   scratch: string;
   /** Rejects if the lock has been taken away. */

@@ -24,7 +24,7 @@ function prepareStatements(database: Database) {
     ),
     remove: database.prepare("DELETE FROM scopes WHERE gate = ? AND scope = ?"),
     sweep: database.prepare(
-      `DELETE FROM scopes WHERE rowid IN (SELECT rowid FROM scopes WHERE expires_at <= ? LIMIT ?) RETURNING 1`,
+      "DELETE FROM scopes WHERE rowid IN (SELECT rowid FROM scopes WHERE expires_at <= ? LIMIT ?) RETURNING 1",
     ),
     wake: database.prepare("INSERT INTO wakeups (worker, scope, at) VALUES (?, ?, ?)"),
     wakeups: database.prepare<Wakeup & { id: number }>(

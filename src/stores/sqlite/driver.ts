@@ -3,7 +3,7 @@ import { HeadgateError } from "../../common/errors.js";
 
 type Value = string | number;
 
-export interface Statement<Row = unknown> {
+interface Statement<Row = unknown> {
   run(...values: Value[]): unknown;
   get(...values: Value[]): Row | undefined;
   all(...values: Value[]): Row[];

@@ -21,7 +21,10 @@ export class Register {
         `INSERT INTO gates VALUES (?, ?, ?)
           ON CONFLICT DO UPDATE SET description = excluded.description, confirmed_at = excluded.confirmed_at
           WHERE description = excluded.description OR abs(excluded.confirmed_at - confirmed_at) >= ?`,
-        ...[gate, description, now, replacesAfterMs],
+        gate,
+        description,
+        now,
+        replacesAfterMs,
       );
     });
   }

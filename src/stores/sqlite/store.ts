@@ -14,6 +14,7 @@ const REGISTER_PATIENCE_MS = 500;
 const SLOWEST_LOOK_MS = 50;
 
 const nextTurn = () => new Promise((resolve) => setImmediate(resolve));
+const isLockedOut = (error: unknown) => failedWith(error, "BUSY", "LOCKED", "PROTOCOL");
 
 export class SqliteStore implements Store {
   readonly isShared = true;
@@ -53,7 +54,7 @@ export class SqliteStore implements Store {
       try {
         return write(this.connection.register);
       } catch (error) {
-        if (!failedWith(error, "BUSY", "LOCKED", "PROTOCOL") || monotonicNow() > giveUpAt) throw error;
+        if (!isLockedOut(error) || monotonicNow() > giveUpAt) throw error;
       }
     }
   }
@@ -73,7 +74,7 @@ export class SqliteStore implements Store {
         return reply;
       } catch (error) {
         this.wasKeptOut = true;
-        const isLocked = failedWith(error, "BUSY", "LOCKED", "PROTOCOL");
+        const isLocked = isLockedOut(error);
         if (isLocked && monotonicNow() - firstTryAt < LOCK_PATIENCE_MS) continue;
         throw this.explain(error, isLocked || failedWith(error, "IOERR", "FULL"));
       }
