@@ -2,7 +2,7 @@ import { Alarm, monotonicNow } from "../common/clock.js";
 import { SteadyMap } from "../common/steady-map.js";
 import { periodAt } from "../limits/calendar.js";
 import type { Limit } from "../limits/limit.js";
-import { RENEW_MS, type Reply, type Scope, type Update } from "../stores/contract.js";
+import { type Landing, RENEW_MS, type Reply, type Scope, type Shortcut, type Update } from "../stores/contract.js";
 
 /** What this worker's running calls hold of one leased limit. */
 export interface Holding {
@@ -60,7 +60,10 @@ export class Outbox {
   private readonly renewal: Alarm | undefined;
 
   /** `renewed` is given where leases expire, and is called when renewals are ready to send. */
-  constructor(renewed: (() => void) | undefined) {
+  constructor(
+    private readonly shortcut: Shortcut | undefined,
+    renewed: (() => void) | undefined,
+  ) {
     this.renewal = renewed && new Alarm(() => this.renew(renewed), false);
   }
 
@@ -76,6 +79,15 @@ export class Outbox {
   open(): Parcel {
     this.parcel ??= new Parcel();
     return this.parcel;
+  }
+
+  /** Returns the store's time if it could be told at once. */
+  land(landing: Landing): number | undefined {
+    const now = this.isEmpty ? this.shortcut?.land(landing, monotonicNow()) : undefined;
+    if (now !== undefined) return now;
+    const { scope, limit, amount, at } = landing;
+    this.next.updates.push({ op: "land", scope, limit, amount, at });
+    return undefined;
   }
 
   /** Notes what the store has granted. It knows already, so nothing is sent. */

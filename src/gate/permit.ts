@@ -41,7 +41,6 @@ export class GatePermit implements Permit {
     this.cost = terms.cost;
     this.hasSettlement = route.hasBudget;
     if (route.isLeased || grant.learned || terms.isRemote) this.charges();
-    if (terms.isRemote) runner.scheduler.patience.sent(monotonicNow());
   }
 
   get willRetry(): boolean {
@@ -132,7 +131,7 @@ export class GatePermit implements Permit {
     const { runner, route, terms, grant } = this;
     const { scheduler } = runner;
     const now = monotonicNow();
-    const latencyMs = Math.max(0, scheduler.clock.now() - grant.now);
+    const latencyMs = Math.max(0, scheduler.clock.now(now) - grant.now);
     const receipt = this.charges();
     const scope = runner.rules.upstreamScope(route, terms);
     learnFrom({ route, scope, cost: terms.cost, grant, receipt, feedback, hasFailed, latencyMs }, scheduler);

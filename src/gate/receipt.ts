@@ -53,12 +53,10 @@ export class Receipt {
   /** The call has reached the upstream. With `onlyProbes` it may not have, but no answer will come. */
   land(onlyProbes = false): void {
     for (const line of this.lines) {
-      const { scope, limit, amount, at } = line;
-      const isProbe = limit.kind === "ramp" || limit.kind === "quota";
+      const isProbe = line.limit.kind === "ramp" || line.limit.kind === "quota";
       if (line.isLanded || (onlyProbes && !isProbe)) continue;
-      this.outbox.next.updates.push({ op: "land", scope, limit, amount, at });
-      this.noteLanding(line);
-      if (isProbe) this.outbox.freed.add(scope.id);
+      this.noteLanding(line, this.outbox.land(line));
+      if (isProbe) this.outbox.freed.add(line.scope.id);
     }
   }
 
@@ -120,10 +118,10 @@ export class Receipt {
     line.amount = to;
   }
 
-  private noteLanding(line: Line): void {
+  /** With no `time`, the store's next reply tells it. */
+  private noteLanding(line: Line, time?: number): void {
     line.isLanded = true;
-    this.outbox.next.onReply.push((reply) => {
-      line.at = Math.min(line.at, timeFor(line.limit, reply));
-    });
+    if (time !== undefined) line.at = Math.min(line.at, time);
+    else this.outbox.next.onReply.push((reply) => this.noteLanding(line, timeFor(line.limit, reply)));
   }
 }

@@ -1,6 +1,6 @@
 import { Alarm, FOREVER, monotonicNow } from "../common/clock.js";
 import type { HeadgateError } from "../common/errors.js";
-import type { Reply, Request, Store, Update } from "../stores/contract.js";
+import type { Reply, Request, Shortcut, Store, Update } from "../stores/contract.js";
 import { Answers } from "./answers.js";
 import { type Group, groupCalls } from "./batch.js";
 import type { Call } from "./call.js";
@@ -47,6 +47,7 @@ export class Scheduler implements LinkHost, RoomHost {
   readonly link: Link;
   private readonly answers: Answers;
   private readonly isShared: boolean;
+  private readonly shortcut: Shortcut | undefined;
   private readonly alarm = new Alarm(() => this.ring());
   private flight: Flight | undefined;
   private isPumping = false;
@@ -63,10 +64,14 @@ export class Scheduler implements LinkHost, RoomHost {
   ) {
     this.isShared = store.isShared;
     this.room = new WaitingRoom(gate, queue, this);
-    this.outbox = new Outbox(store.isShared ? () => this.kick() : undefined);
-    this.lessons = new Lessons(this.outbox, this.clock, events);
-    this.answers = new Answers(gate, this.room, this.outbox, (call, route, grant) => this.start(call, route, grant));
     this.link = new Link(gate, store, this, events);
+    this.shortcut = this.link.session.shortcut;
+    this.outbox = new Outbox(this.shortcut, store.isShared ? () => this.kick() : undefined);
+    this.lessons = new Lessons(this.outbox, this.clock, events);
+    this.answers = new Answers(gate, this.room, this.outbox, (call, route, grant) => {
+      if (call.terms.isRemote) this.patience.sent(monotonicNow());
+      this.start(call, route, grant);
+    });
   }
 
   /** Admits a call on the spot if none waits and the store is in this process. */
@@ -84,7 +89,7 @@ export class Scheduler implements LinkHost, RoomHost {
   /** Sends what is new: at once in memory, and to a shared store when the calls of this tick have gathered. */
   kick(): void {
     if (this.isShared) this.kickSoon();
-    else this.pump();
+    else if (!this.isIdle) this.pump();
   }
 
   kickSoon(): void {
@@ -159,6 +164,11 @@ export class Scheduler implements LinkHost, RoomHost {
     parcel.fail(error);
   }
 
+  private get isIdle(): boolean {
+    const { outbox, room } = this;
+    return outbox.isEmpty && room.queue.size + room.abandoned.size + outbox.freed.size === 0 && !this.alarm.isSet;
+  }
+
   private readonly pumpNextTick = () => process.nextTick(this.pumpKicked);
 
   private readonly pumpKicked = () => {
@@ -209,13 +219,13 @@ export class Scheduler implements LinkHost, RoomHost {
   }
 
   private grantNow(route: Route, terms: Terms): Grant | undefined {
-    if (this.isShared || !this.outbox.isEmpty || !this.clock.isSet) return undefined;
-    const patienceMs = terms.isRemote ? this.patience.msFor(route, monotonicNow()) : undefined;
-    const now = this.link.session.admitNow?.(
-      route.scopes,
-      patienceMs === undefined ? terms : { cost: terms.cost, patienceMs },
-    );
-    return now === undefined ? undefined : { now, wall: now, learned: undefined, patienceMs };
+    if (!this.shortcut || !this.outbox.isEmpty || !this.clock.isSet) return undefined;
+    const time = monotonicNow();
+    const patienceMs = terms.isRemote ? this.patience.msFor(route, time) : undefined;
+    const now = this.shortcut.admit(route.scopes, { cost: terms.cost, patienceMs }, time);
+    if (now === undefined) return undefined;
+    if (terms.isRemote) this.patience.sent(time);
+    return { now, wall: now, learned: undefined, patienceMs };
   }
 
   private startFirst(): boolean {

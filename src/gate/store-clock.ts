@@ -13,8 +13,8 @@ export class StoreClock {
     return this.offsetMs !== undefined;
   }
 
-  now(): number {
-    return monotonicNow() + (this.offsetMs ?? 0);
+  now(monotonicTime = monotonicNow()): number {
+    return monotonicTime + (this.offsetMs ?? 0);
   }
 
   /** Returns the monotonic time up to which the reply's grants are fresh enough to use. */

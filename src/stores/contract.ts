@@ -24,11 +24,20 @@ export interface Session {
    * A `HeadgateError` says that nothing was applied and that trying again will not help.
    */
   exchange(request: Request): Reply | Promise<Reply>;
-  /** A short cut for a store in this process: admits one call and returns the time, or undefined to ask in full. */
-  admitNow?(scopes: readonly Scope[], demand: Demand): number | undefined;
+  /** Only a store in this process has one. */
+  readonly shortcut?: Shortcut;
   /** Leaves a sign of life, which `close` takes back. It may overlap an exchange. */
   announce?(presence: Presence): Promise<void>;
   close(): void | Promise<void>;
+}
+
+/**
+ * The two commonest operations, without an exchange. Each takes the monotonic time and returns the store's,
+ * or does nothing and returns undefined if it takes an exchange after all.
+ */
+export interface Shortcut {
+  admit(scopes: readonly Scope[], demand: Demand, monotonicTime: number): number | undefined;
+  land(landing: Landing, monotonicTime: number): number | undefined;
 }
 
 /** The id of the scope that all of a gate's calls pass. */
@@ -61,9 +70,17 @@ export interface Ask extends Demand {
   waits: boolean;
 }
 
+/** A call that was to land by `at` has reached the upstream. */
+export interface Landing {
+  scope: Scope;
+  limit: Limit;
+  amount: number;
+  at: number;
+}
+
 /** Times in updates are on the limit's clock: `wall` for a calendar limit, `now` for the rest. */
 export type Update = { scope: Scope } & (
-  | { op: "land"; limit: Limit; amount: number; at: number }
+  | ({ op: "land" } & Landing)
   /** `at` is when the charge lands at the latest; with `landed`, it has landed by now. */
   | { op: "settle"; limit: Limit; from: number; to: number; at: number; landed: boolean }
   | { op: "charge"; limit: Limit; amount: number }
