@@ -30,7 +30,7 @@ export class Attempt<R extends Reply> {
     private readonly outgoing: Outgoing<R>,
     timeoutMs: number,
   ) {
-    const { signal, method, url } = outgoing;
+    const { signal, method, origin } = outgoing;
     // A client leaves a listener on its signal for every call, so it gets the caller's only once.
     const cannotLend = signal && (outgoing.signalOwner || lent.has(signal));
     if (cannotLend || timeoutMs < Number.POSITIVE_INFINITY) this.controller = new AbortController();
@@ -38,22 +38,24 @@ export class Attempt<R extends Reply> {
     else if (signal) lent.add(signal);
     this.signal = this.controller?.signal ?? signal;
     if (timeoutMs === Number.POSITIVE_INFINITY) return;
-    const message = `${method} ${url.origin} timed out after ${timeoutMs} ms`;
+    const message = `${method} ${origin} timed out after ${timeoutMs} ms`;
     this.deadline = new Alarm(() => this.abort(new DOMException(message, "TimeoutError")));
     this.deadline.set(monotonicNow() + timeoutMs);
   }
 
-  async send(): Promise<R> {
-    try {
-      this.reply = await this.outgoing.send(this.signal);
-      if (this.controller) this.tap();
-      this.throwIfAborted();
-      return this.reply;
-    } catch (error) {
-      this.body?.main.cancel(error);
-      this.end();
-      throw error;
-    }
+  send(): Promise<R> {
+    return this.outgoing.send(this.signal);
+  }
+
+  receive(reply: R): void {
+    this.reply = reply;
+    if (this.controller) this.tap();
+    this.throwIfAborted();
+  }
+
+  fail(error: unknown): void {
+    this.body?.main.cancel(error);
+    this.end();
   }
 
   /** Takes over the reply's body, if it has one. */

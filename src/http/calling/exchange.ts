@@ -1,5 +1,5 @@
 import { AbortWatch } from "../../common/aborts.js";
-import type { Feedback, Gate, Permit } from "../../gate/types.js";
+import type { Gate, Permit } from "../../gate/types.js";
 import { unitFor } from "../../limits/limit.js";
 import { feedbackFrom } from "../read-response.js";
 import { Attempt } from "./attempt.js";
@@ -11,7 +11,7 @@ import type { Outgoing, Reply } from "./transport.js";
 import { wasNeverSent, watchConnections } from "./unsent.js";
 import { isUnsafeToResend, readWithPreset, stopHeaderFor } from "./verdict.js";
 
-/** The try whose reply the caller gets. */
+/** The try whose reply the caller gets. Not the caller's response: a running call keeps its answer from collection. */
 export interface Answer<R extends Reply> {
   attempt: Attempt<R>;
   /** A header to set to "false", so that the caller's SDK does not retry in its turn. */
@@ -62,14 +62,15 @@ class Exchange<R extends Reply> {
     this.refused = undefined;
     outgoing.signal?.throwIfAborted();
     const attempt = new Attempt<R>(outgoing, policy.timeoutMs);
-    let reply: R;
     try {
-      reply = await attempt.send();
+      attempt.receive(await attempt.send());
     } catch (error) {
+      attempt.fail(error);
       if (wasNeverSent(outgoing, error)) refundBudgets(gate, permit);
       throw error;
     }
-    const reading: Feedback = policy.preset
+    const { reply } = attempt;
+    const reading = policy.preset
       ? await readWithPreset(attempt, outgoing, policy.preset)
       : feedbackFrom(reply, Date.now());
     const isRefusal = reading.throttled || reading.retry;
@@ -84,7 +85,7 @@ class Exchange<R extends Reply> {
     if (!isRefusal && policy.settlers.length > 0) {
       permit.settle(attempt.whileSettling(realCost(policy.settlers, outgoing, reply, attempt.tap(), permit.cost)));
     }
-    this.answer(attempt, isRefusal === true && !isUnsafe && this.retries > 0);
+    this.answer(attempt, isRefusal && !isUnsafe && this.retries > 0);
     if (!permit.holdsSlot && !attempt.body) return permit.release();
     return new Promise((resolve) => attempt.hold(freeing(permit, resolve)));
   }
@@ -116,12 +117,12 @@ export function throttler(policy: Policy): <R extends Reply>(outgoing: Outgoing<
   watchConnections();
   return (outgoing) =>
     new Promise((resolve, reject) => {
-      const { signal, url } = outgoing;
+      const { signal } = outgoing;
       signal?.throwIfAborted();
       const exchange = new Exchange(policy, outgoing, resolve, reject);
       const start = (price: Price) => {
-        const run = (gate: Gate) => exchange.run(gate, price);
-        void (price.gate ? run(price.gate) : origins.use(url.origin, run));
+        if (price.gate) void exchange.run(price.gate, price);
+        else void origins.use(outgoing.origin, (gate) => exchange.run(gate, price));
       };
       const price = priceOf(policy, outgoing);
       if (!(price instanceof Promise)) return start(price);

@@ -20,7 +20,9 @@ export interface Reply extends ResponseHead {
 
 /** A request as it stood when the caller made it, and the means to send it. */
 export interface Outgoing<R extends Reply = Reply> {
+  /** May be parsed on demand, which a plain call never needs. */
   readonly url: URL;
+  readonly origin: string;
   /** In upper case. */
   readonly method: string;
   readonly headers: Headers | undefined;

@@ -14,14 +14,18 @@ const SDK_HEADERS = [
 ] as const;
 
 /** Reads a reply as its preset does. A preset that throws must not cost the caller a response. */
-export async function readWithPreset(attempt: Attempt<Reply>, { url }: Outgoing, preset: Preset): Promise<Feedback> {
+export async function readWithPreset(
+  attempt: Attempt<Reply>,
+  outgoing: Outgoing,
+  preset: Preset,
+): Promise<Required<Feedback>> {
   const { reply } = attempt;
   const { status, headers } = reply;
   try {
-    const body = preset.peek?.({ status, headers, url: url.href }) && mayPeekAt(reply) && attempt.tap();
+    const body = preset.peek?.({ status, headers, url: outgoing.url.href }) && mayPeekAt(reply) && attempt.tap();
     return feedbackFrom(reply, Date.now(), preset, body ? await peek(reply, body) : undefined);
   } catch (error) {
-    process.emitWarning(`A preset failed to read a response from ${url.origin}: ${error}`, "HeadgateWarning");
+    process.emitWarning(`A preset failed to read a response from ${outgoing.origin}: ${error}`, "HeadgateWarning");
     return feedbackFrom(reply, Date.now());
   }
 }

@@ -1,7 +1,14 @@
 import { Readable } from "node:stream";
 import { checkSignal } from "../../common/check.js";
 import { readCallOptions, type ThrottleCallOptions } from "../calling/options.js";
-import { bufferedPayload, fixedPayload, isStream, oneShotPayload, type Payload } from "../calling/payload.js";
+import {
+  type BodyInit,
+  bufferedPayload,
+  fixedPayload,
+  isStream,
+  oneShotPayload,
+  type Payload,
+} from "../calling/payload.js";
 import type { Outgoing } from "../calling/transport.js";
 
 export type FetchInput = string | URL | Request;
@@ -19,17 +26,8 @@ function isRequest(input: FetchInput | RequestInit): input is Request {
   return typeof (input as Request | undefined)?.url === "string";
 }
 
-/** Fails as fetch does, but keeps the query and any password out of the error. */
-export function urlOf(input: FetchInput): URL {
-  const text = isRequest(input) ? input.url : String(input);
-  let url: URL;
-  try {
-    url = new URL(text);
-  } catch {
-    throw new TypeError(`Failed to parse URL from ${text.replace(/[?#].*/s, "").replace(/\/\/.*@/s, "//")}`);
-  }
-  if (url.username || url.password) throw new TypeError(`A URL for ${url.origin} must not include credentials`);
-  return url;
+export function urlTextOf(input: FetchInput): string {
+  return isRequest(input) ? input.url : String(input);
 }
 
 /** By way of pairs: under msw, a copy of a copy of a `Headers` comes out empty. */
@@ -76,6 +74,13 @@ function ownFields(init: ThrottledRequestInit): ThrottledRequestInit {
   return { ...init, ...Object.fromEntries(fields.filter(([, value]) => value !== undefined)) };
 }
 
+function payloadOf(url: string, method: string, body: BodyInit, duplex: RequestInit["duplex"]): Payload {
+  if (!isStream(body)) return fixedPayload(body);
+  // Unheard, an error while the call waits would end the process. It comes out when the stream is read.
+  if (body instanceof Readable) body.on("error", () => {});
+  return oneShotPayload(new Request(url, { method, body, duplex }).body as ReadableStream);
+}
+
 /** The arguments of a call to fetch, as they stood when it was made. */
 export class FetchCall implements Outgoing<Response> {
   readonly method: string;
@@ -85,39 +90,42 @@ export class FetchCall implements Outgoing<Response> {
   readonly throttle: ThrottleCallOptions | undefined;
   readonly payload: Payload | undefined;
   private readonly request: Request | undefined;
-  private readonly init: RequestInit;
+  /** The fields of the init that are passed on as they are. */
+  private readonly rest: RequestInit;
+  private parsedUrl: URL | undefined;
 
   constructor(
     private readonly fetch: Fetch,
-    readonly url: URL,
+    private readonly urlText: string,
+    readonly origin: string,
     input: FetchInput,
-    given: ThrottledRequestInit,
+    init: ThrottledRequestInit,
   ) {
-    const { throttle, ...init } = ownFields(given);
     const request = isRequest(input) ? input : undefined;
     // An SDK's own init may have a `url` too.
-    const template = isRequest(given) && "bodyUsed" in given ? given : undefined;
-    const { method = request?.method ?? "GET", headers = request?.headers, signal = request?.signal } = init;
-    const { body = null, duplex } = init;
+    const template = isRequest(init) && "bodyUsed" in init ? init : undefined;
+    const { throttle, headers = request?.headers, signal = request?.signal, body = null, ...rest } = ownFields(init);
+    const { method = request?.method } = rest;
     if (signal) checkSignal(signal, "signal");
     this.request = request;
-    this.init = init;
-    this.method = String(method).toUpperCase();
+    this.rest = rest;
+    this.method = method === undefined ? "GET" : String(method).toUpperCase();
     this.headers = headers ? copyHeaders(headers) : undefined;
     this.signal = signal ?? undefined;
-    this.signalOwner = [request, template].find((one) => one && one.signal === signal);
+    this.signalOwner = request && request.signal === signal ? request : template;
     this.throttle = readCallOptions(throttle);
     const hasBody = body !== null || Boolean(request?.body);
-    const isUsual = WITH_BODY.has(this.method) || (WITHOUT_BODY.has(this.method) && !hasBody);
+    const isUsual = (!hasBody && WITHOUT_BODY.has(this.method)) || WITH_BODY.has(this.method);
     // What fetch would refuse must fail before it is charged for.
-    if (!isUsual) new Request(url, { method, body: hasBody ? "" : null });
-    // Unheard, an error while the call waits would end the process. It comes out when the stream is read.
-    if (body instanceof Readable) body.on("error", () => {});
+    if (!isUsual) new Request(urlText, { method, body: hasBody ? "" : null });
     if (template?.body) this.payload = takeBody(template);
-    else if (isStream(body))
-      this.payload = oneShotPayload(new Request(url, { method, body, duplex }).body as ReadableStream);
-    else if (body !== null) this.payload = fixedPayload(body);
+    else if (body !== null) this.payload = payloadOf(urlText, this.method, body, rest.duplex);
     else if (request?.body) this.payload = takeBody(request);
+  }
+
+  get url(): URL {
+    this.parsedUrl ??= new URL(this.urlText);
+    return this.parsedUrl;
   }
 
   send(signal: AbortSignal | undefined): Promise<Response> {
@@ -127,9 +135,10 @@ export class FetchCall implements Outgoing<Response> {
 
   private sendWith(body: RequestInit["body"], signal: AbortSignal | undefined): Promise<Response> {
     const { fetch, request, headers } = this;
-    const init: RequestInit = { ...this.init, headers, body, signal };
+    // The spread goes last: V8 is slow to add fields to one that goes first.
+    const init: RequestInit = { headers, body, signal, ...this.rest };
     if (isStream(body)) init.duplex = "half";
-    if (!request) return fetch(this.url.href, init);
+    if (!request) return fetch(this.urlText, init);
     const [copy, fields] = argumentsFor(request);
     return fetch(copy, { ...fields, ...init, method: init.method ?? fields.method });
   }

@@ -2,7 +2,8 @@ import { checkFunction, checkOptions } from "../../common/check.js";
 import { type Answer, throttler } from "../calling/exchange.js";
 import { readPolicy, THROTTLE_OPTIONS, type ThrottleOptions } from "../calling/options.js";
 import { responseOf, streamOf } from "../calling/responses.js";
-import { type Fetch, FetchCall, type FetchInput, type ThrottledRequestInit, urlOf } from "./fetch-call.js";
+import { type Fetch, FetchCall, type FetchInput, type ThrottledRequestInit, urlTextOf } from "./fetch-call.js";
+import { httpOriginOf } from "./origin.js";
 
 export interface ThrottledFetchOptions extends ThrottleOptions {
   /** What sends the requests. Default: the global `fetch`, looked up at each try. */
@@ -27,9 +28,14 @@ export function throttledFetch(options: ThrottledFetchOptions = {}): ThrottledFe
   const { fetch = globalFetch } = options as { fetch?: Fetch };
   checkFunction(fetch, "fetch");
   const exchange = throttler(readPolicy(options));
-  return async (input, init) => {
-    const url = urlOf(input);
-    if (url.protocol !== "https:" && url.protocol !== "http:") return fetch(input, init);
-    return toResponse(await exchange(new FetchCall(fetch, url, input, init ?? {})));
+  return (input, init) => {
+    try {
+      const url = urlTextOf(input);
+      const origin = httpOriginOf(url);
+      if (!origin) return fetch(input, init);
+      return exchange(new FetchCall(fetch, url, origin, input, init ?? {})).then(toResponse);
+    } catch (error) {
+      return Promise.reject(error);
+    }
   };
 }

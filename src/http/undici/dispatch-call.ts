@@ -42,6 +42,7 @@ function payloadOf(body: unknown, headers: Headers): Payload | undefined {
 /** The options of a dispatch, as they stood when it was made. */
 export class DispatchCall implements Outgoing<DispatchReply> {
   readonly url: URL;
+  readonly origin: string;
   readonly method: string;
   readonly headers: Headers;
   readonly throttle: ThrottleCallOptions | undefined;
@@ -57,6 +58,7 @@ export class DispatchCall implements Outgoing<DispatchReply> {
     const headers = copyHeaders(options.headers);
     this.options = { ...options, headers, query: options.query && { ...options.query } };
     this.url = urlOf(options);
+    this.origin = this.url.origin;
     this.method = options.method.toUpperCase();
     this.headers = toHeaders(headers);
     this.throttle = readCallOptions(throttle);

@@ -113,6 +113,23 @@ describe.concurrent("as a fetch", () => {
     expect(await (await throttledFetch({ gate })("data:,free")).text()).toBe("free");
   });
 
+  test("a URL that begins like the one before it is judged by its own origin", async () => {
+    const refusal = () => new Response(null, { status: 429, headers: { "retry-after": "3600" } });
+    const call = throttledFetch({ retries: 0, fetch: async () => refusal() });
+    const next = async (url) => {
+      await call("https://vendor.test/", { throttle: { maxWait: 0 } }).catch(() => {});
+      return call(url, { throttle: { maxWait: 0 } });
+    };
+    for (const url of ["https://vendor.test/@a:b", "HTTPS://Vendor.test:443"]) {
+      await expect(next(url)).rejects.toMatchObject({ gate: "https://vendor.test" });
+    }
+    for (const url of ["https://vendor.test.example/", "https://vendor.test:8443/"]) {
+      expect((await next(url)).status).toBe(429);
+    }
+    await expect(next("https://vendor.test@other.test/")).rejects.toThrow(/credentials/);
+    await expect(next("https://vendor.test:99999/")).rejects.toThrow(/Failed to parse/);
+  });
+
   test("a preset that throws gives a warning and the standard reading", async ({ serve }) => {
     const warn = vi.spyOn(process, "emitWarning").mockImplementation(() => {});
     const { url } = await serve(refuse(), ok);
