@@ -132,6 +132,37 @@ test("they agree on lone asks of rate limits, for which the Lua has a short cut"
   });
 });
 
+test("they agree on a gate's one bucket, for which the Lua has a shorter cut, and on refunds to it", async () => {
+  await forSeeds(12, async (seed) => {
+    const operations = new Operations(seed);
+    const [size, burst] = [operations.pick([5, 100]), operations.pick([0, 5, 40, 40])];
+    const limit = { ...operations.limit("b", "bucket"), size, burst, perMs: 1000 };
+    const scope = { id: "", limits: [limit] };
+    const [scopes, costs] = [[scope], [0, 0.1, 1, 2.5].map((tokens) => ({ requests: 1, tokens }))];
+    const seldom = (value) => (operations.chance(0.04) ? value : undefined);
+    const { granted } = await compare(`bucket-${seed}`, 300, (sequence) => ({
+      worker: seldom(1) ?? 0,
+      stepMs: seldom(400) ?? operations.pick([0, 1, 5]),
+      requestAt(now) {
+        const ask = { scopes, cost: seldom(operations.pick(costs)) ?? costs[2], count: seldom(4) ?? 1, behind: 0 };
+        // So large that the bucket's lowest point since then decides how much is given back.
+        const refund = {
+          op: "settle",
+          scope,
+          limit,
+          from: 99,
+          to: 0,
+          at: now - operations.pick([3, 9, 20]),
+          landed: true,
+        };
+        const updates = seldom([refund]) ?? [];
+        return { sequence, updates, asks: [{ ...ask, waits: seldom(true) }], reads: updates.length > 0 ? scopes : [] };
+      },
+    }));
+    expect(granted).toBeGreaterThan(0);
+  });
+});
+
 test("they agree on a sliding window so full that its entries merge", async () => {
   const limit = { kind: "slidingWindow", name: "w", unit: "tokens", size: 900, burst: 0, perMs: 3000, travelMs: 0 };
   const scope = { id: "", limits: [limit] };

@@ -46,15 +46,10 @@ export class Connection {
     return Number.isFinite(this.answeredAt);
   }
 
-  async runScript(keys: string[], request: Buffer): Promise<Buffer> {
-    if (this.isClosed) throw new Error("the connection is closed");
-    const client = this.readyClient() ?? (await this.connect());
-    try {
-      return (await this.send(client, "evalshaBuffer", [SCRIPT_SHA, keys.length, ...keys, request])) as Buffer;
-    } catch (error) {
-      if (!(error as Error).message.startsWith("NOSCRIPT")) throw error;
-      return (await this.send(client, "evalBuffer", [SCRIPT, keys.length, ...keys, request])) as Buffer;
-    }
+  runScript(keys: string[], request: Buffer): Promise<Buffer> {
+    if (this.isClosed) return Promise.reject(new Error("the connection is closed"));
+    const client = this.readyClient();
+    return client ? this.runOn(client, keys, request) : this.connect().then((own) => this.runOn(own, keys, request));
   }
 
   async call(command: Command, args: Arguments): Promise<unknown> {
@@ -104,12 +99,21 @@ export class Connection {
     return this.dialing;
   }
 
+  private runOn(client: Client, keys: string[], request: Buffer): Promise<Buffer> {
+    return this.send(client, "evalshaBuffer", [SCRIPT_SHA, keys.length, ...keys, request]).catch((error: Error) => {
+      if (!error.message.startsWith("NOSCRIPT")) throw error;
+      return this.send(client, "evalBuffer", [SCRIPT, keys.length, ...keys, request]);
+    }) as Promise<Buffer>;
+  }
+
   private send(client: Client, command: Command, args: Arguments): Promise<unknown> {
     return new Promise((resolve, reject) => {
+      // First, so that Redis is at work during the rest.
+      const replying = client[command](...args);
       const pending = { client, sentAt: monotonicNow(), reject };
       this.pending.add(pending);
       if (!this.watchdog.isSet) this.watchdog.set(pending.sentAt + HUNG_MS);
-      client[command](...args).then(
+      replying.then(
         (reply) => {
           this.pending.delete(pending);
           this.answeredAt = monotonicNow();

@@ -4,10 +4,11 @@ import { GRACE_MS, type Reply } from "../contract.js";
 import { Reader } from "./bytes.js";
 import { type Connection, NoReply } from "./connection.js";
 import { explain } from "./failures.js";
+import { type Change, type Content, Payload } from "./payload.js";
 import { DEADLINE_MS, type GateKeys, keysOf, Status } from "./protocol.js";
 import { Recollection } from "./recollection.js";
 import { type Outcome, readOutcome } from "./reply.js";
-import { type Change, type Content, ScriptRequest, type Standing } from "./request.js";
+import { encodeRequest, type ScriptRequest, type Standing } from "./request.js";
 
 const CHANGES_AT_ONCE = 500;
 const EARLY_RETRY_MS = 100;
@@ -27,7 +28,7 @@ export class Conversation {
   due: string[] = [];
   private readonly keys: GateKeys;
   private readonly standing: Standing;
-  private sequence = 0;
+  private latest: ScriptRequest | undefined;
   /** What must be said before anything else. */
   private readonly backlog: Message[] = [];
   private evictionCheckAt = 0;
@@ -41,7 +42,7 @@ export class Conversation {
   ) {
     this.keys = keysOf(gate, worker);
     this.standing = {
-      worker,
+      worker: Buffer.from(worker),
       acknowledged: 0,
       epoch: 0,
       gateKeptUntil: 0,
@@ -87,7 +88,7 @@ export class Conversation {
         if (status === Status.LATE) lateTries++;
         else if (status === Status.LOST) this.beginEpoch(reader.number(), message);
         else {
-          const reply = this.accept(readOutcome(reader, wall, request), request);
+          const reply = this.accept(readOutcome(reader, wall, request.payload), request);
           if (next === message) return reply;
           this.backlog.shift();
         }
@@ -109,29 +110,30 @@ export class Conversation {
   /** A message is numbered when it is first sent, and again if others have had to go before it. */
   private requestFor(message: Message): ScriptRequest {
     const earlier = message.request;
-    if (earlier?.sequence === this.sequence) return earlier;
-    message.request = new ScriptRequest(++this.sequence, message.content, this.keys);
-    if (earlier?.inDoubtSince !== undefined) message.request.inDoubtSince = Number.NEGATIVE_INFINITY;
-    return message.request;
+    const { latest } = this;
+    if (earlier && earlier === latest) return earlier;
+    const { content } = message;
+    const payload = latest?.payload.alsoSays(content) ? latest.payload : new Payload(content, this.keys);
+    const inDoubtSince = earlier?.inDoubtSince === undefined ? undefined : Number.NEGATIVE_INFINITY;
+    this.latest = message.request = { sequence: (latest?.sequence ?? 0) + 1, payload, inDoubtSince };
+    return this.latest;
   }
 
   private send(request: ScriptRequest): Promise<Buffer> {
     const { connection, standing } = this;
     const sentAt = monotonicNow();
-    const { asks, updates } = request.content;
+    const { payload } = request;
+    const { asks, updates } = payload.content;
     if (connection.droppedAt > this.repliedAt) {
       standing.checksServer = true;
       standing.followsOutage ||= sentAt < connection.droppedAt + GRACE_MS;
     }
     standing.checksEviction =
-      request.hasBudget &&
+      payload.hasBudget &&
       sentAt >= this.evictionCheckAt &&
       (asks.length > 0 || updates.some(({ op }) => op === "charge"));
-    // Until the server's clock is known, the request is sure to be late, and the reply tells the time.
     const wall = connection.wallOffsetMs === undefined ? undefined : sentAt + connection.wallOffsetMs;
-    const inDoubtMs = sentAt - (request.inDoubtSince ?? sentAt);
-    const bytes = request.encode(standing, wall ?? Date.now(), wall === undefined ? 0 : wall + DEADLINE_MS, inDoubtMs);
-    return connection.runScript(request.keys, bytes).catch((error) => {
+    return connection.runScript(payload.keys, encodeRequest(request, standing, sentAt, wall)).catch((error) => {
       if (error instanceof NoReply && wall !== undefined) request.inDoubtSince ??= sentAt;
       throw error;
     });
@@ -140,7 +142,7 @@ export class Conversation {
   private accept(outcome: Outcome, request: ScriptRequest): Reply {
     const { standing, recollection } = this;
     const { reply } = outcome;
-    recollection.note(outcome, request.scopes.keys());
+    recollection.note(outcome, request.payload.scopes.keys());
     this.repliedAt = monotonicNow();
     if (standing.checksEviction) this.evictionCheckAt = this.repliedAt + EVICTION_CHECK_MS;
     standing.acknowledged = request.sequence;

@@ -3,8 +3,8 @@ import type { Limit } from "../../limits/limit.js";
 import type { Answer, Knowledge, Reading, Reply, Scope } from "../contract.js";
 import { limitsInForce } from "../scope-record.js";
 import { type Reader, unescapeText } from "./bytes.js";
+import type { Payload } from "./payload.js";
 import { Part } from "./protocol.js";
-import type { ScriptRequest } from "./request.js";
 
 /** The script's reply: what the gate gets, and what the store keeps for itself. */
 export interface Outcome {
@@ -51,12 +51,12 @@ function toReading(scope: Scope, pausedForMs: number, figures: Figures[], { lear
 }
 
 /** Reads what follows the status and the wall time. */
-export function readOutcome(reader: Reader, wall: number, request: ScriptRequest): Outcome {
+export function readOutcome(reader: Reader, wall: number, payload: Payload): Outcome {
   const reply: Reply = { now: reader.number(), wall, answers: [], readings: [], learned: undefined, low: [] };
   const [epoch, gateKeptUntil, replyKeptUntil] = [reader.number(), reader.number(), reader.number()];
   const outcome: Outcome = { reply, epoch, gateKeptUntil, replyKeptUntil, usages: [], pauses: [], due: [] };
   const readings: { pausedForMs: number; figures: Figures[] }[] = [];
-  const readLimit = () => request.limits[reader.count() - 1] as Limit;
+  const readLimit = () => payload.limits[reader.count() - 1] as Limit;
   const readFigures = () => ({ used: reader.number(), reserved: reader.number(), resetMs: reader.number() });
   while (!reader.isDone) {
     switch (reader.byte()) {
@@ -93,6 +93,6 @@ export function readOutcome(reader: Reader, wall: number, request: ScriptRequest
     }
   }
   for (const [index, { pausedForMs, figures }] of readings.entries())
-    reply.readings.push(toReading(request.content.reads[index] as Scope, pausedForMs, figures, reply));
+    reply.readings.push(toReading(payload.content.reads[index] as Scope, pausedForMs, figures, reply));
   return outcome;
 }

@@ -25,6 +25,8 @@ import slidingCounter from "./lua/limits/sliding-counter.lua?raw";
 import slidingWindow from "./lua/limits/sliding-window.lua?raw";
 import usage from "./lua/limits/usage.lua?raw";
 import line from "./lua/line.lua?raw";
+import loneBucket from "./lua/lone-bucket.lua?raw";
+import opening from "./lua/opening.lua?raw";
 import prelude from "./lua/prelude.lua?raw";
 import readings from "./lua/readings.lua?raw";
 import recovery from "./lua/recovery.lua?raw";
@@ -75,6 +77,8 @@ const CONSTANTS: Record<string, string | number> = {
 const branches = Object.entries(MODULES).map(([name, source]) => `if name == "${name}" then\n${source}`);
 
 export const SCRIPT = `${prelude}
+${opening}
+${loneBucket}
 local function build(name)
 ${branches.join("else")}end
 end

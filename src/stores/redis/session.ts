@@ -46,7 +46,7 @@ export class RedisSession implements Session {
       if (error instanceof HeadgateError) this.abandon(RENEW_MS);
       throw error;
     }
-    this.wholeGate = current.message.request?.scopes.get(WHOLE_GATE) ?? this.wholeGate;
+    this.wholeGate = current.message.request?.payload.scopes.get(WHOLE_GATE) ?? this.wholeGate;
     this.awaitWakeups(current.reply);
     this.planErrand(RENEW_MS);
     return current.reply;

@@ -6,6 +6,9 @@ local floor, ceil, min, max, INFINITY = math.floor, math.ceil, math.min, math.ma
 local read, write = struct.unpack, struct.pack
 local need
 
+-- How many of its low points a bucket remembers.
+local MOST_TROUGHS = 8
+
 -- This exchange: the store's time, the wall clock, who asks, and the time by which leases must have ended to be reaped.
 local now, wall, worker, reapBefore
 -- Names the data's present life. It changes when data is lost.
@@ -26,7 +29,7 @@ local function fetch(key)
   return stored
 end
 
--- Returns the limit that request.ts wrote at `at`, and the position after it.
+-- Returns the limit that payload.ts wrote at `at`, and the position after it.
 local function readLimit(bytes, at)
   local kind, name, unit, size, burst, perMs, travelMs, maxSize, waitsWhenExhausted, remoteOnly, isRemembered, hasBounds
   kind, name, unit, size, burst, perMs, travelMs, maxSize, waitsWhenExhausted, remoteOnly, isRemembered, hasBounds, at =

@@ -1,6 +1,4 @@
 -- Port of limits/bucket.ts: the bucket that refills smoothly.
-local MOST_TROUGHS = 8
-
 local function mergeClosest(troughs)
   local closest = 1
   for index = 3, #troughs - 2, 2 do
