@@ -14,11 +14,12 @@ async function get(send, url) {
 }
 
 async function createCall({ limiter, store, url }) {
-  if (limiter !== "throttledFetch")
+  if (!limiter.startsWith("throttledFetch"))
     return LIMITERS[limiter]({ ...NEVER_BINDS, store }, url ? () => get(fetch, url) : async () => {});
-  const { createGate, throttledFetch, tokenBucket } = await import("headgate");
-  const gate = createGate({ limits: [tokenBucket({ limit: NEVER_BINDS.limit, per: NEVER_BINDS.perMs })] });
-  const send = throttledFetch({ gate });
+  const { concurrency, createGate, throttledFetch, tokenBucket } = await import("headgate");
+  const limits = [tokenBucket({ limit: NEVER_BINDS.limit, per: NEVER_BINDS.perMs })];
+  if (limiter.includes("concurrency")) limits.push(concurrency({ limit: NEVER_BINDS.limit }));
+  const send = throttledFetch({ gate: createGate({ limits }) });
   return () => get(send, url);
 }
 
