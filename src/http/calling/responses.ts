@@ -12,12 +12,14 @@ export function streamOf(cursor: Cursor): ReadableStream<Uint8Array> {
       // A byte stream takes a chunk's memory away from whoever else has it.
       if (chunk) controller.enqueue(new Uint8Array(chunk));
       if (!cursor.isDrained) return;
+      // A registered cursor keeps the whole call alive until a full collection, which slows every call.
+      dropped.unregister(cursor);
       controller.close();
       controller.byobRequest?.respond(0);
     },
     cancel: (reason) => cursor.cancel(reason),
   });
-  if (!cursor.isWhole) dropped.register(stream, cursor);
+  if (!cursor.isWhole) dropped.register(stream, cursor, cursor);
   return stream;
 }
 
