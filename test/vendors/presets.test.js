@@ -52,6 +52,16 @@ test.each(fixture.cases.filter(({ preset }) => preset))("$id is read the same fr
   );
 });
 
+test("a field that a preset's read leaves undefined keeps its standard reading", () => {
+  const read = () => ({ throttled: undefined, retry: undefined, waitMs: undefined, quotas: undefined });
+  expect(readResponse({ status: 429, headers: { ...LATER, ...EMPTY } }, { preset: { read } })).toEqual({
+    throttled: true,
+    retry: true,
+    waitMs: 7000,
+    quotas: [{ unit: "requests", limit: null, remaining: 0, resetMs: 9000 }],
+  });
+});
+
 test.each(Object.keys(presets))("%s does not peek at an ordinary success", (name) => {
   expect(presets[name]().peek({ status: 200, headers: new Headers(), url: "http://vendor.test/things" })).toBe(false);
 });

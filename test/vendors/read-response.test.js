@@ -137,6 +137,8 @@ test.each([
   [[{ status: 200, headers: {} }, { presets: {} }], "no option 'presets'"],
   [[{ status: 200, headers: {} }, { preset: presets.openai }], "such as openai()"],
   [[{ status: 200, headers: {} }, { preset: { read: () => ({ waitMs: -1 }) } }], "waitMs must be"],
+  [[{ status: 403, headers: {} }, { preset: { read: async () => ({ throttled: true }) } }], "cannot be async"],
+  [[{ status: 403, headers: {} }, { preset: { read: () => true } }], "must return fields"],
 ])("refuses bad input %#", (args, message) => {
   expect(() => readResponse(...args)).toThrow(message);
 });

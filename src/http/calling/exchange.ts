@@ -1,12 +1,12 @@
 import { AbortWatch } from "../../common/aborts.js";
 import type { Gate, Permit } from "../../gate/types.js";
 import { unitFor } from "../../limits/limit.js";
-import { feedbackFrom } from "../read-response.js";
+import { feedbackFrom } from "../reading/feedback.js";
 import { Attempt } from "./attempt.js";
-import { realCost } from "./copies.js";
+import { type Booking, bookingOf } from "./booking.js";
 import type { Policy } from "./options.js";
 import { OriginGates } from "./origin-gates.js";
-import { type Price, priceOf } from "./price.js";
+import { realCost } from "./settlement.js";
 import type { Outgoing, Reply } from "./transport.js";
 import { wasNeverSent, watchConnections } from "./unsent.js";
 import { isUnsafeToResend, readWithPreset, stopHeaderFor } from "./verdict.js";
@@ -35,7 +35,7 @@ class Exchange<R extends Reply> {
   }
 
   /** Resolves once the gate is done with the call, which may be long after the caller has its answer. */
-  run(gate: Gate, { cost, key }: Price): Promise<void> {
+  run(gate: Gate, { cost, key }: Booking): Promise<void> {
     const { signal, throttle } = this.outgoing;
     const running = gate.run((permit) => this.send(gate, permit), {
       cost,
@@ -109,7 +109,7 @@ function freeing(permit: Permit, endWork: () => void): () => void {
   };
 }
 
-const pricing = new AbortWatch<(reason: unknown) => void>((reject, reason) => reject(reason));
+const awaitingBookings = new AbortWatch<(reason: unknown) => void>((reject, reason) => reject(reason));
 
 /** Returns the function that takes requests through their gates, whichever client sends them. */
 export function throttler(policy: Policy): <R extends Reply>(outgoing: Outgoing<R>) => Promise<Answer<R>> {
@@ -120,15 +120,15 @@ export function throttler(policy: Policy): <R extends Reply>(outgoing: Outgoing<
       const { signal } = outgoing;
       signal?.throwIfAborted();
       const exchange = new Exchange(policy, outgoing, resolve, reject);
-      const start = (price: Price) => {
-        if (price.gate) void exchange.run(price.gate, price);
-        else void origins.use(outgoing.origin, (gate) => exchange.run(gate, price));
+      const start = (booking: Booking) => {
+        if (booking.gate) void exchange.run(booking.gate, booking);
+        else void origins.use(outgoing.origin, (gate) => exchange.run(gate, booking));
       };
-      const price = priceOf(policy, outgoing);
-      if (!(price instanceof Promise)) return start(price);
-      if (signal) pricing.add(signal, reject);
-      price
-        .finally(() => signal && pricing.delete(signal, reject))
+      const booking = bookingOf(policy, outgoing);
+      if (!(booking instanceof Promise)) return start(booking);
+      if (signal) awaitingBookings.add(signal, reject);
+      booking
+        .finally(() => signal && awaitingBookings.delete(signal, reject))
         .then(start)
         .catch(reject);
     });

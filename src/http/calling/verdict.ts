@@ -1,8 +1,8 @@
 import type { Feedback } from "../../gate/types.js";
 import type { Preset } from "../preset.js";
-import { feedbackFrom } from "../read-response.js";
+import { feedbackFrom } from "../reading/feedback.js";
 import type { Attempt } from "./attempt.js";
-import { mayPeekAt, peek } from "./copies.js";
+import { mayPeekAt, peek } from "./peek.js";
 import type { Outgoing, Reply } from "./transport.js";
 
 const IDEMPOTENT = new Set(["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"]);

@@ -1,6 +1,6 @@
 import { isRecord } from "../../common/check.js";
 import { amountIn, at, textAt } from "../reading/values.js";
-import type { ModelCall, Vendor } from "./meter.js";
+import { allowedOutput, type ModelCall, type Vendor } from "./meter.js";
 import type { Usage } from "./prices.js";
 import type { UsageReader } from "./reported-usage.js";
 import { type Fields, likelyTokens, surveyRequest } from "./survey.js";
@@ -66,11 +66,7 @@ export const ANTHROPIC: Vendor = {
   // A guess must never refuse a call for good: most of a long prompt may be cached, and then does not count.
   admitted: (call, capacity) => ({
     input_tokens: Math.min(likelyTokens(call, 3), capacity("input_tokens")),
-    output_tokens: Math.min(
-      MOST_OUTPUT_HELD,
-      capacity("output_tokens"),
-      typeof call.mostOutput === "number" ? call.mostOutput : 0,
-    ),
+    output_tokens: Math.min(MOST_OUTPUT_HELD, capacity("output_tokens"), allowedOutput(call)),
   }),
   // Reading from the cache is billed, but does not count against the rate limit.
   corrected: (_call, { usage, isFinal }) => ({

@@ -22,6 +22,11 @@ export interface ModelCall extends Survey {
   inputKinds: readonly (keyof Rates)[];
 }
 
+/** The output that a call allows, or 0 if it sets no bound. */
+export function allowedOutput({ mostOutput }: ModelCall): number {
+  return typeof mostOutput === "number" ? mostOutput : 0;
+}
+
 /** How one vendor counts. */
 export interface Vendor {
   /** The preset's name, for messages. */
@@ -117,7 +122,7 @@ export function meter(vendor: Vendor, options: MeterOptions): Preset {
       const price = prices.get(call.priceName);
       // Where there is no bound, no budget depends on it, and a guess will do.
       const input = call.unseen.length > 0 ? (price?.contextWindow ?? likelyTokens(call, 3)) : mostTokens(body);
-      const output = typeof call.mostOutput === "number" ? call.mostOutput : 0;
+      const output = allowedOutput(call);
       return {
         ...vendor.admitted(call, capacity),
         billed_tokens: input + output,

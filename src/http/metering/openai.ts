@@ -1,5 +1,5 @@
 import { amountIn, at, listAt, textAt } from "../reading/values.js";
-import type { ModelCall, Vendor } from "./meter.js";
+import { allowedOutput, type ModelCall, type Vendor } from "./meter.js";
 import { NO_USAGE, totalOf, type Usage } from "./prices.js";
 import { DONE, type UsageReader } from "./reported-usage.js";
 import { type Fields, likelyTokens, surveyRequest } from "./survey.js";
@@ -101,8 +101,7 @@ export const OPENAI: Vendor = {
   freePaths: /\/(moderations|input_tokens|cancel|files|(uploads|conversations)(\/.*)?)$/,
   readCall,
   // OpenAI charges the larger of the output allowed and an estimate from the prompt's length.
-  admitted: (call) =>
-    counted(Math.max(likelyTokens(call, 4), typeof call.mostOutput === "number" ? call.mostOutput : 0)),
+  admitted: (call) => counted(Math.max(likelyTokens(call, 4), allowedOutput(call))),
   // It is not known to give any of that back, so only input that the request did not show can change the count.
   corrected: ({ unseen }, { usage }, { tokens = 0 }) =>
     unseen.length > 0 ? counted(Math.max(tokens, totalOf(usage) - usage.output)) : {},

@@ -15,7 +15,7 @@ export interface Guard {
   maxWaitingPerKey: number;
 }
 
-export type Verdict = { permit: Permit; error?: undefined } | { permit?: undefined; error: unknown };
+type Verdict = { permit: Permit; error?: undefined } | { permit?: undefined; error: unknown };
 
 /** Headers are not worth holding a request for longer. */
 const STATS_PATIENCE_MS = 1000;

@@ -1,3 +1,5 @@
+import { wholeMs } from "../../common/clock.js";
+
 const DECIMAL = String.raw`\d{1,20}(?:\.\d{1,20})?`;
 const NUMBER = new RegExp(`^${DECIMAL}$`);
 const DURATION = new RegExp(`^(?:(${DECIMAL})h)?(?:(${DECIMAL})m)?(?:(${DECIMAL})s)?(?:(${DECIMAL})ms)?$`);
@@ -13,20 +15,20 @@ export function amountIn(value: unknown): number | null {
   return typeof value === "number" && value >= 0 && value < Number.POSITIVE_INFINITY ? value : null;
 }
 
-/** Rounds up, but not for the error of a float: 2.007 * 1000 is 2007.0000000000002. */
-export function wholeMs(ms: number): number {
-  return Math.min(Number.MAX_SAFE_INTEGER, Math.max(0, Math.ceil(ms - 0.0005)));
+/** Whole milliseconds, kept to a safe integer however large a server's figure is. */
+export function safeMs(ms: number): number {
+  return Math.min(Number.MAX_SAFE_INTEGER, wholeMs(ms));
 }
 
 export function secondsToMs(seconds: number | null): number | null {
-  return seconds === null ? null : wholeMs(seconds * 1000);
+  return seconds === null ? null : safeMs(seconds * 1000);
 }
 
 /** A duration as Go writes it, such as "6m0s" or "12ms". */
 export function durationIn(text: string): number | null {
   const parts = text ? DURATION.exec(text) : null;
   if (!parts) return null;
-  return wholeMs(DURATION_UNITS_MS.reduce((sum, unitMs, index) => sum + unitMs * Number(parts[index + 1] ?? 0), 0));
+  return safeMs(DURATION_UNITS_MS.reduce((sum, unitMs, index) => sum + unitMs * Number(parts[index + 1] ?? 0), 0));
 }
 
 /** The values of a header that may have been repeated. The comma after a date's weekday parts nothing. */

@@ -14,7 +14,7 @@ import type { Outgoing } from "../calling/transport.js";
 import { copyHeaders, toHeaders } from "./headers.js";
 import { type DispatchReply, Receiver } from "./receiver.js";
 
-export type ThrottledDispatchOptions = Dispatcher.DispatchOptions & { throttle?: ThrottleCallOptions | undefined };
+type ThrottledDispatchOptions = Dispatcher.DispatchOptions & { throttle?: ThrottleCallOptions | undefined };
 
 /** A `Client` or a `Pool` keeps its origin to itself. */
 const UNSTATED_ORIGIN = "http://origin.invalid";

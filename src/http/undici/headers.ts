@@ -1,7 +1,7 @@
 import type { Dispatcher } from "undici";
 
 /** A record, or names and values by turns. */
-export type HeaderFields = Record<string, string | string[] | undefined> | string[];
+type HeaderFields = Record<string, string | string[] | undefined> | string[];
 
 /** Copies any of undici's forms of headers. An iterator can be read only once, so it becomes a list. */
 export function copyHeaders(headers: Dispatcher.DispatchOptions["headers"]): HeaderFields {
@@ -10,6 +10,7 @@ export function copyHeaders(headers: Dispatcher.DispatchOptions["headers"]): Hea
   return Symbol.iterator in headers ? ([...headers].flat() as string[]) : { ...headers };
 }
 
+/** Throws for a header that cannot be sent, so that its call fails before it is charged for. */
 export function toHeaders(fields: HeaderFields): Headers {
   const headers = new Headers();
   const list = Array.isArray(fields) ? fields : Object.entries(fields).flat();

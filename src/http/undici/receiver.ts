@@ -1,7 +1,7 @@
 import type { Dispatcher } from "undici";
 import { SMALL_BYTES } from "../calling/body.js";
 import type { Reply } from "../calling/transport.js";
-import { toHeaders } from "./headers.js";
+import { readableHeaders } from "../reading/headers.js";
 
 type Controller = Dispatcher.DispatchController;
 type Fields = Record<string, string | string[] | undefined>;
@@ -49,7 +49,7 @@ export class Receiver implements Dispatcher.DispatchHandler {
       return;
     }
     const { context } = this;
-    const headers = toHeaders(fields);
+    const headers = readableHeaders(fields);
     const body = new ReadableStream<Uint8Array>(
       {
         start: (sink) => {

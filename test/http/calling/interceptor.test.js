@@ -52,6 +52,23 @@ describe.concurrent("the interceptor", () => {
     expect([onInfo.mock.calls[0][0].statusCode, await body.text(), trailers]).toEqual([103, "ok", { checksum: "7" }]);
   });
 
+  test("passes on a response with a header that `Headers` would refuse", async () => {
+    const headers = { "x-city": "東京" };
+    const upstream = (_options, handler) => {
+      const controller = { abort() {}, pause() {}, resume() {} };
+      handler.onRequestStart(controller);
+      handler.onResponseStart(controller, 200, headers);
+      handler.onResponseEnd(controller, {});
+    };
+    const seen = await new Promise((resolve, reject) => {
+      throttle()(upstream)(
+        { origin: "http://vendor.test", path: "/", method: "GET" },
+        { onResponseStart: (_, _status, fields) => resolve(fields), onResponseError: (_, error) => reject(error) },
+      );
+    });
+    expect(seen).toEqual(headers);
+  });
+
   test("works on a Pool, under stream, with a call's own options", async ({ serve }) => {
     const { url, seen } = await serve(refuse(), reply(200, {}, Buffer.alloc(1_000_000)));
     const gate = createGate({ limits: ["10/hour"] });

@@ -7,7 +7,7 @@ import { checkGate, type Policy } from "./options.js";
 import { type Outgoing, requestOf } from "./transport.js";
 
 /** Which gate a call goes through, under which key and at what cost. */
-export interface Price {
+export interface Booking {
   /** Undefined for the origin's own. */
   gate: Gate | undefined;
   cost: Cost | undefined;
@@ -24,7 +24,7 @@ function overlayKey(under: Key | undefined, over: Key | undefined): Key | undefi
   return isRecord(under) && isRecord(over) ? { ...under, ...over } : over;
 }
 
-async function workOutPrice(policy: Policy, outgoing: Outgoing): Promise<Price> {
+async function workOutBooking(policy: Policy, outgoing: Outgoing): Promise<Booking> {
   const { gate, cost, key, preset } = policy;
   const { throttle } = outgoing;
   const chosen = typeof gate === "function" ? checkGate(await gate(requestOf(outgoing)), "gate's result") : gate;
@@ -55,9 +55,9 @@ function checkKey(key: Key | undefined, { preset, upstreamPerKey: part }: Policy
 }
 
 /** Synchronous, and with no `Request` built, unless a function has to be asked. */
-export function priceOf(policy: Policy, outgoing: Outgoing): Price | Promise<Price> {
+export function bookingOf(policy: Policy, outgoing: Outgoing): Booking | Promise<Booking> {
   const { gate, cost, key, preset } = policy;
   const isAsked = typeof gate === "function" || typeof cost === "function" || typeof key === "function";
-  if (isAsked || preset?.key || preset?.cost) return workOutPrice(policy, outgoing);
+  if (isAsked || preset?.key || preset?.cost) return workOutBooking(policy, outgoing);
   return { gate, cost: overlayCost(cost, outgoing.throttle?.cost), key: overlayKey(key, outgoing.throttle?.key) };
 }

@@ -1,0 +1,69 @@
+import { invalid, isRecord, show } from "../../common/check.js";
+import { DAY_MS } from "../../common/duration.js";
+import { readFeedback } from "../../gate/feedback.js";
+import type { Feedback } from "../../gate/types.js";
+import type { Preset, ResponseHead } from "../preset.js";
+import { dateIn } from "./dates.js";
+import { mentionsLimits, statedQuotas, waitForRoom } from "./dialects.js";
+import { headerIn, jsonIn } from "./values.js";
+import { askedWait } from "./waits.js";
+
+let lastDate = { text: null as string | null, day: 0, epochMs: null as number | null };
+
+/** Every response of one second has the same `Date`, and parsing it costs more than the rest of a plain reading. */
+function dateOf(headers: Headers, clock: number): number | null {
+  const text = headers.get("date");
+  // The clock matters only for its year, which places a two-digit one.
+  const day = Math.floor(clock / DAY_MS);
+  if (text !== lastDate.text || day !== lastDate.day) {
+    lastDate = { text, day, epochMs: headerIn(headers, "date", (date) => dateIn(date, clock), Math.min) };
+  }
+  return lastDate.epochMs;
+}
+
+function standardReading(status: number, headers: Headers, now: number): Required<Feedback> {
+  // On a success or a redirect, Retry-After is about polling or following, not about load.
+  const askedMs = status >= 400 ? askedWait(headers, now) : null;
+  const throttled = status === 429 || (status === 503 && askedMs !== null);
+  const quotas = statedQuotas(headers, now);
+  return {
+    throttled,
+    retry: throttled,
+    waitMs: askedMs ?? waitForRoom(quotas),
+    quotas,
+    failed: status >= 500,
+    across: null,
+  };
+}
+
+/** A field that is undefined is one that the preset leaves alone. */
+function corrected(standard: Required<Feedback>, correction: Feedback): Required<Feedback> {
+  if (!isRecord(correction)) {
+    throw invalid(`a preset's read must return fields or nothing, and cannot be async, got ${show(correction)}`);
+  }
+  const given: Feedback = Object.fromEntries(Object.entries(correction).filter(([, value]) => value !== undefined));
+  return readFeedback({ ...standard, retry: given.throttled ?? standard.retry, ...given });
+}
+
+const UNREMARKABLE: Required<Feedback> = {
+  throttled: false,
+  retry: false,
+  waitMs: null,
+  quotas: [],
+  failed: false,
+  across: null,
+};
+
+/** The whole reading as plain data, from arguments that are known to be good. */
+export function feedbackFrom(
+  { status, headers }: ResponseHead,
+  clock: number,
+  preset?: Preset,
+  body?: string,
+): Required<Feedback> {
+  if (status < 400 && !preset?.read && !mentionsLimits(headers)) return UNREMARKABLE;
+  const now = dateOf(headers, clock) ?? clock;
+  const standard = standardReading(status, headers, now);
+  const correction = preset?.read?.({ status, headers, body, json: jsonIn(body), now }, standard);
+  return correction ? corrected(standard, correction) : standard;
+}
