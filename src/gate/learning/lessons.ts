@@ -70,6 +70,8 @@ export class Lessons {
 
   review(reply: Reply): void {
     this.answers.age(reply.now, ANSWER_MS);
+    this.overdrafts.age(reply.now, ANSWER_MS);
+    this.tallies.age(reply.now);
     for (const { hold } of reply.answers) if (hold) this.tallies.noteHold(hold);
     for (const [scopeId, course] of this.courses) {
       const { sent } = course;

@@ -4,6 +4,8 @@ import { RecentMap } from "./recent-map.js";
 
 /** One call in a hundred failing weighs as much as latency growing by this many hundredths. */
 const FAILURE_WEIGHT = 2;
+/** The tallies of a scope that has had no call for this long say nothing of its upstream now. */
+const IDLE_MS = 600_000;
 
 /** How this worker's calls have fared in one round of an adaptive limit. */
 export class Tally {
@@ -64,6 +66,10 @@ export class Tallies {
 
   restart(scopeId: string, name: string, { round }: Tally, now: number): void {
     this.byScope.get(scopeId)?.set(name, new Tally(round, now));
+  }
+
+  age(now: number): void {
+    this.byScope.age(now, IDLE_MS);
   }
 
   noteHold({ scopeId, limit }: Hold): void {

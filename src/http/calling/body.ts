@@ -81,14 +81,14 @@ export class Cursor {
 export class Body {
   readonly main = new Cursor(this);
   private readonly cursors = new Set([this.main]);
+  /** Dropped at the end, or whoever keeps the response would keep its request too. */
+  private arrival: { source: ChunkSource; onOver: () => void } | undefined;
   private isPumping = false;
   private ending: Ending | undefined;
 
   /** `onOver` hears that the body has ended, failed or been cancelled, before any reader does. */
-  constructor(
-    private readonly source: ChunkSource,
-    private readonly onOver: () => void,
-  ) {
+  constructor(source: ChunkSource, onOver: () => void) {
+    this.arrival = { source, onOver };
     source.closed.catch((error) => this.finish({ error }));
     this.pump();
   }
@@ -109,16 +109,15 @@ export class Body {
   }
 
   cancel(reason: unknown): void {
-    if (this.ending) return;
-    this.source.cancel(reason).catch(() => {});
+    this.arrival?.source.cancel(reason).catch(() => {});
     this.finish({ error: reason });
   }
 
   /** Takes in one more chunk if any reader has room for it. */
   pump(): void {
-    if (this.isPumping || this.ending || !this.hasRoom()) return;
+    if (this.isPumping || !this.arrival || !this.hasRoom()) return;
     this.isPumping = true;
-    this.source.read().then(
+    this.arrival.source.read().then(
       ({ done, value }) => {
         this.isPumping = false;
         if (done) return this.finish("complete");
@@ -135,9 +134,11 @@ export class Body {
   }
 
   private finish(ending: Ending): void {
-    if (this.ending) return;
+    const { arrival } = this;
+    if (!arrival) return;
+    this.arrival = undefined;
     this.ending = ending;
-    this.onOver();
+    arrival.onOver();
     for (const cursor of this.cursors) cursor.end(ending);
     this.cursors.clear();
   }

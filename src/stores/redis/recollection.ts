@@ -9,6 +9,7 @@ import type { Outcome } from "./reply.js";
 /** Past this many keys, a worker forgets those that it used longest ago. */
 const MOST_KEYS = 100_000;
 const FEWEST_TO_TIDY = 1000;
+const TIDY_EVERY_MS = 10_000;
 
 /** Whether usage can outlast the wait that follows a loss of data. What cannot starts as if it had been full. */
 export function isRemembered({ kind, size, burst, perMs }: Limit): boolean {
@@ -55,6 +56,7 @@ export class Recollection {
   spendUntil = 0;
   private readonly scopes = new Map<string, Recalled>();
   private tidyAtSize = FEWEST_TO_TIDY;
+  private tidyAt = 0;
 
   get isGatePaused(): boolean {
     return (this.scopes.get(WHOLE_GATE)?.pausedUntil ?? 0) > 0;
@@ -79,7 +81,7 @@ export class Recollection {
       this.keptUntil = Math.max(this.keptUntil, Math.min(forgetAt, FOREVER));
       if (limit.kind === "budget") this.spendUntil = Math.max(this.spendUntil, forgetAt);
     }
-    if (this.scopes.size >= this.tidyAtSize) this.tidy(reply.now);
+    if (this.scopes.size >= this.tidyAtSize || reply.now >= this.tidyAt) this.tidy(reply.now);
   }
 
   /** The updates that put it all back. */
@@ -109,5 +111,6 @@ export class Recollection {
     for (const [scopeId, { seenAt, forgetAt }] of this.scopes)
       if (forgetAt <= now || (seenAt < oldestKept && scopeId !== WHOLE_GATE)) this.scopes.delete(scopeId);
     this.tidyAtSize = Math.max(FEWEST_TO_TIDY, 1.25 * this.scopes.size);
+    this.tidyAt = now + TIDY_EVERY_MS;
   }
 }
