@@ -6,15 +6,21 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 const nativeDate = Date;
 const nativeTimeout = setTimeout;
+const nativePerformance = performance;
 const nativeNow = performance.now;
 // Fields, since V8 allocates on each write of a fraction to a variable.
 const clock = { lastReading: 0, correctionMs: 0 };
 
-/** Milliseconds that never run backwards and ignore jumps of the wall clock. Follows fake timers. */
-export function monotonicNow(): number {
+function fakeNow(): number {
   // node:test fakes Date and the timers, but not `performance`.
   const isHalfFaked = Date !== nativeDate && setTimeout !== nativeTimeout && performance.now === nativeNow;
-  const reading = isHalfFaked ? Date.now() : performance.now();
+  return isHalfFaked ? Date.now() : performance.now();
+}
+
+/** Milliseconds that never run backwards and ignore jumps of the wall clock. Follows fake timers. */
+export function monotonicNow(): number {
+  // The global `performance` is a getter, and a slow one.
+  const reading = Date === nativeDate && setTimeout === nativeTimeout ? nativePerformance.now() : fakeNow();
   if (reading < clock.lastReading) clock.correctionMs = Math.ceil(clock.correctionMs + clock.lastReading - reading);
   clock.lastReading = reading;
   return reading + clock.correctionMs;

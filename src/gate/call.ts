@@ -2,9 +2,7 @@ import { AsyncResource } from "node:async_hooks";
 import type { Deadline } from "./deadlines.js";
 import type { Lane } from "./queue.js";
 import type { Terms } from "./terms.js";
-import type { Permit } from "./types.js";
-
-export type Work = (permit: Permit) => unknown;
+import type { Work } from "./work.js";
 
 /** A waiting call, with its caller's async context. A million of them may wait, so every field counts. */
 export class Call extends AsyncResource {

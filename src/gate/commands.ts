@@ -73,7 +73,7 @@ export async function stats(runner: Runner, options: KeyOption = {}): Promise<Ga
 /** Waiting calls go on under the new limits, or are refused as a new call would be. */
 export function setRules(runner: Runner, rules: Rules): void {
   const { scheduler } = runner;
-  runner.rules = rules;
+  runner.setRules(rules);
   for (const lane of scheduler.room.queue.allLanes()) {
     for (const call of callsOf(lane)) {
       try {

@@ -1,6 +1,5 @@
 import { checkFunction, checkOptions, checkText } from "../common/check.js";
 import { HeadgateError } from "../common/errors.js";
-import type { Work } from "./call.js";
 import * as commands from "./commands.js";
 import { Herald } from "./herald.js";
 import { Runner } from "./runner.js";
@@ -8,6 +7,7 @@ import { readRules, readSettings } from "./settings.js";
 import { readTerms, type Terms } from "./terms.js";
 import type { CallOptions, Gate, GateOptions, Permit } from "./types.js";
 import { withVitals } from "./vitals.js";
+import type { Work } from "./work.js";
 
 function nullIfHeld(error: unknown): null {
   if (error instanceof HeadgateError && error.code === "HEADGATE_WAIT_TOO_LONG") return null;
@@ -26,6 +26,15 @@ export function createGate(options: GateOptions = {}): Gate {
   const permitTerms = (call: CallOptions | undefined): Terms =>
     call?.retries ? { ...termsOf(call), retries: 0 } : termsOf(call);
 
+  const enter = (work: Work, call: CallOptions | undefined) => {
+    try {
+      checkFunction(work, "the work to run");
+      return runner.enter(termsOf(call), work);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  };
+
   const gate: Gate = {
     name: settings.name,
     get budgetUnits() {
@@ -36,18 +45,21 @@ export function createGate(options: GateOptions = {}): Gate {
       return runner.rules.capacityFor(checkText(unit, "unit"), scope.key);
     },
     run<T>(work: Work, call?: CallOptions) {
-      try {
-        checkFunction(work, "the work to run");
-        return runner.enter(termsOf(call), work) as Promise<T>;
-      } catch (error) {
-        return Promise.reject(error);
-      }
+      const started = call === undefined && typeof work === "function" ? runner.plainCalls?.run(work) : undefined;
+      return (started ?? enter(work, call)) as Promise<T>;
     },
     wrap(fn, call) {
       checkFunction(fn, "the function to wrap");
-      if (typeof call !== "function") termsOf(call);
-      return async function (...args) {
-        return gate.run(() => fn.apply(this, args), typeof call === "function" ? call(...args) : call);
+      if (typeof call === "function") {
+        return async function (...args) {
+          return gate.run(() => fn.apply(this, args), call(...args));
+        };
+      }
+      termsOf(call);
+      return function (...args) {
+        const work = () => fn.apply(this, args);
+        const started = call === undefined ? runner.plainCalls?.runWithoutPermit(work) : undefined;
+        return (started ?? enter(work, call)) as Promise<never>;
       };
     },
     acquire: async (call) => runner.enter(permitTerms(call), undefined) as Promise<Permit>,

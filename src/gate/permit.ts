@@ -2,7 +2,6 @@ import { invalid, show } from "../common/check.js";
 import { monotonicNow } from "../common/clock.js";
 import { HeadgateError } from "../common/errors.js";
 import { type Amounts, unitFor } from "../limits/limit.js";
-import type { Work } from "./call.js";
 import { readCost } from "./cost.js";
 import { warn } from "./events.js";
 import { LONGEST_PAUSE_MS, readFeedback } from "./feedback.js";
@@ -12,12 +11,9 @@ import type { Route } from "./rules.js";
 import type { Runner } from "./runner.js";
 import type { Terms } from "./terms.js";
 import type { Cost, Feedback, Permit } from "./types.js";
+import { type Ending, isPromiseLike, type Work } from "./work.js";
 
-export function isPromiseLike(value: unknown): value is PromiseLike<unknown> {
-  return typeof (value as PromiseLike<unknown> | null | undefined)?.then === "function";
-}
-
-export class GatePermit implements Permit {
+export class GatePermit implements Permit, Ending {
   /** What the call has reported, if anything. */
   feedback: Required<Feedback> | undefined = undefined;
   /** A settlement that is still being worked out. */
@@ -25,7 +21,7 @@ export class GatePermit implements Permit {
   /** Whether `run` must wait for the store before it resolves. */
   hasSettlement: boolean;
   cost: Amounts;
-  private isReleased = false;
+  isReleased = false;
   /** Made on demand: most calls never change what they were charged. */
   private receipt: Receipt | undefined = undefined;
 
@@ -94,6 +90,19 @@ export class GatePermit implements Permit {
 
   [Symbol.dispose](): void {
     this.release();
+  }
+
+  returned(value: unknown): unknown {
+    return this.runner.end(this, false, value);
+  }
+
+  threw(error: unknown): unknown {
+    return this.runner.end(this, true, error);
+  }
+
+  await(result: Promise<unknown>): Promise<unknown> {
+    // Bound functions take half the memory of closures.
+    return result.then(this.returned.bind(this), this.threw.bind(this));
   }
 
   /** Returns whether the store has anything to hear of it. */

@@ -2,16 +2,18 @@ import { monotonicNow } from "../common/clock.js";
 import { HeadgateError } from "../common/errors.js";
 import { sleep } from "../common/sleep.js";
 import type { Breaker } from "./breaker.js";
-import { Call, type Work } from "./call.js";
+import { Call } from "./call.js";
 import { Events } from "./events.js";
 import { backoffMs } from "./learning/backoff.js";
-import { GatePermit, isPromiseLike } from "./permit.js";
+import { GatePermit } from "./permit.js";
+import { PlainCalls } from "./plain-calls.js";
 import type { Grant } from "./receipt.js";
 import { closed } from "./refusals.js";
 import type { Route, Rules } from "./rules.js";
 import { type CallHandler, Scheduler } from "./scheduler.js";
 import type { Settings } from "./settings.js";
 import type { Terms } from "./terms.js";
+import { asPromise, deliver, follow, type Work } from "./work.js";
 
 /** The earlier tries of a call that is being retried. */
 interface Tries {
@@ -28,6 +30,8 @@ export class Runner implements CallHandler {
   readonly scheduler: Scheduler;
   readonly breaker: Breaker | undefined;
   rules: Rules;
+  /** Set once a call has shown that those with no options are plain under the present rules. */
+  plainCalls: PlainCalls | undefined;
   /** Permits that are out, and how many of those are in the hands of `run`. */
   running = 0;
   working = 0;
@@ -35,6 +39,7 @@ export class Runner implements CallHandler {
   onEnd: (() => void) | undefined;
   /** Settlements that are still being worked out. */
   readonly settlements = new Set<Promise<void>>();
+  private readonly defaults: Terms;
   private orders = 0;
   private isClosed = false;
   /** Wakes retries that are backing off. */
@@ -42,16 +47,22 @@ export class Runner implements CallHandler {
   /** By the call's order. */
   private readonly tries = new Map<number, Tries>();
 
-  constructor({ name, store, queue, rules, breaker }: Settings) {
+  constructor({ name, store, queue, rules, breaker, terms }: Settings) {
     this.name = name;
     this.rules = rules;
     this.breaker = breaker;
     this.scheduler = new Scheduler(name, store, queue, this.events, this);
+    this.defaults = terms;
   }
 
   /** Resolves with the result of `work`, or without any, with the permit. */
   enter(terms: Terms, work: Work | undefined): Promise<unknown> {
     return this.join(terms, work, ++this.orders, false);
+  }
+
+  setRules(rules: Rules): void {
+    this.rules = rules;
+    this.plainCalls = undefined;
   }
 
   start(call: Call, route: Route, grant: Grant): void {
@@ -73,6 +84,7 @@ export class Runner implements CallHandler {
   close(): void {
     const error = closed(this.name);
     this.isClosed = true;
+    this.plainCalls = undefined;
     this.closing.abort(error);
     this.scheduler.room.dismissAll(error);
   }
@@ -89,9 +101,10 @@ export class Runner implements CallHandler {
       return Promise.reject(error);
     }
     // A retry goes by the queue, so that work that fails at once does not recurse.
-    const grant = isRetry ? undefined : this.scheduler.admitNow(route, terms);
-    if (grant !== undefined) return asPromise(this.begin(new GatePermit(this, route, terms, work, grant, order, 0)));
-    return this.enqueue(terms, work, route, order, isRetry);
+    const grant = isRetry || this.scheduler.room.queue.size > 0 ? undefined : this.scheduler.grantNow(route, terms);
+    if (!grant) return this.enqueue(terms, work, route, order, isRetry);
+    if (terms === this.defaults) this.plainCalls ??= PlainCalls.prepare(this, route, terms);
+    return asPromise(this.begin(new GatePermit(this, route, terms, work, grant, order, 0)));
   }
 
   private enqueue(
@@ -114,27 +127,16 @@ export class Runner implements CallHandler {
     call.resolve(this.begin(new GatePermit(this, route, call.terms, call.work, grant, call.order, waited)));
   }
 
-  /** Never throws: a failure comes back as a rejected promise. */
   private begin(permit: GatePermit): unknown {
-    const { work, terms } = permit;
+    const { work } = permit;
+    this.noteStart(permit.terms, work !== undefined, permit.waitedMs);
+    return work ? follow(work, permit, permit) : permit;
+  }
+
+  noteStart(terms: Terms, hasWork: boolean, waitedMs: number): void {
     this.running++;
-    if (work) this.working++;
-    this.events.emit.started?.({
-      key: terms.key,
-      cost: terms.cost,
-      priority: terms.priority,
-      waitedMs: permit.waitedMs,
-    });
-    if (!work) return permit;
-    let result: unknown;
-    try {
-      result = work(permit);
-      if (!isPromiseLike(result)) return this.end(permit, false, result);
-    } catch (error) {
-      return this.end(permit, true, error);
-    }
-    // Bound functions take half the memory of closures.
-    return asPromise(result).then(workReturned.bind(permit), workThrew.bind(permit));
+    if (hasWork) this.working++;
+    this.events.emit.started?.({ key: terms.key, cost: terms.cost, priority: terms.priority, waitedMs });
   }
 
   end(permit: GatePermit, hasThrown: boolean, outcome: unknown): unknown {
@@ -195,22 +197,6 @@ export class Runner implements CallHandler {
   }
 }
 
-function workReturned(this: GatePermit, value: unknown): unknown {
-  return this.runner.end(this, false, value);
-}
-
-function workThrew(this: GatePermit, error: unknown): unknown {
-  return this.runner.end(this, true, error);
-}
-
-function asPromise(value: unknown): Promise<unknown> {
-  return value instanceof Promise ? value : Promise.resolve(value);
-}
-
 function waitedMs(call: Call): number {
   return Math.round(monotonicNow()) - call.queuedAt;
-}
-
-function deliver(hasThrown: boolean, outcome: unknown): unknown {
-  return hasThrown ? Promise.reject(outcome) : outcome;
 }

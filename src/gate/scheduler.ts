@@ -47,7 +47,7 @@ export class Scheduler implements LinkHost, RoomHost {
   readonly link: Link;
   private readonly answers: Answers;
   private readonly isShared: boolean;
-  private readonly shortcut: Shortcut | undefined;
+  readonly shortcut: Shortcut | undefined;
   private readonly alarm = new Alarm(() => this.ring());
   private flight: Flight | undefined;
   private isPumping = false;
@@ -74,9 +74,15 @@ export class Scheduler implements LinkHost, RoomHost {
     });
   }
 
-  /** Admits a call on the spot if none waits and the store is in this process. */
-  admitNow(route: Route, terms: Terms): Grant | undefined {
-    return this.room.queue.size === 0 ? this.grantNow(route, terms) : undefined;
+  /** Grants a call without an exchange, if the store is in this process and has heard all there is to hear. */
+  grantNow(route: Route, { cost, isRemote }: Terms): Grant | undefined {
+    if (!this.shortcut || !this.outbox.isEmpty || !this.clock.isSet) return undefined;
+    const time = monotonicNow();
+    const patienceMs = isRemote ? this.patience.msFor(route, time) : undefined;
+    const now = this.shortcut.prepare(route.scopes, { cost, patienceMs })?.admit(time);
+    if (now === undefined) return undefined;
+    if (isRemote) this.patience.sent(time);
+    return { now, wall: now, learned: undefined, patienceMs };
   }
 
   submit(call: Call, route: Route, isRetry: boolean, now: number): void {
@@ -216,16 +222,6 @@ export class Scheduler implements LinkHost, RoomHost {
     if (this.isShared) this.link.send(request, sentAt);
     else this.apply(this.link.session.exchange(request) as Reply);
     return !this.isShared;
-  }
-
-  private grantNow(route: Route, terms: Terms): Grant | undefined {
-    if (!this.shortcut || !this.outbox.isEmpty || !this.clock.isSet) return undefined;
-    const time = monotonicNow();
-    const patienceMs = terms.isRemote ? this.patience.msFor(route, time) : undefined;
-    const now = this.shortcut.admit(route.scopes, { cost: terms.cost, patienceMs }, time);
-    if (now === undefined) return undefined;
-    if (terms.isRemote) this.patience.sent(time);
-    return { now, wall: now, learned: undefined, patienceMs };
   }
 
   private startFirst(): boolean {

@@ -47,20 +47,24 @@ export function createUsage({ name, kind }: Limit, now: number): Usage {
 
 /** Lets time pass. Comes before every other operation at `now`. */
 export function advance(usage: Usage, limit: Limit, now: number): void {
+  if (usage.landing) landDue(usage, usage.landing, limit, now);
+  if (usage.holders) dropPastReservations(usage, limit, now);
+  ALGORITHMS[limit.kind].advance(usage.state, limit, now);
+}
+
+function landDue(usage: Usage, landing: number[], limit: Limit, now: number): void {
   const algorithm = ALGORITHMS[limit.kind];
-  const { landing, state } = usage;
-  if (landing) {
-    let index = 0;
-    for (; index < landing.length && (landing[index] as number) <= now; index += 2) {
-      algorithm.advance(state, limit, landing[index] as number);
-      algorithm.charge(state, limit, landing[index] as number, landing[index + 1] as number);
-    }
-    dropLanding(usage, 0, index);
+  let index = 0;
+  for (; index < landing.length && (landing[index] as number) <= now; index += 2) {
+    algorithm.advance(usage.state, limit, landing[index] as number);
+    algorithm.charge(usage.state, limit, landing[index] as number, landing[index + 1] as number);
   }
-  // Reservations belong to the period that they were made in.
-  if (usage.holders && isPastPeriod(usage, limit, now, (state as Spend | null)?.chargedAt ?? now))
-    usage.holders = undefined;
-  algorithm.advance(state, limit, now);
+  dropLanding(usage, 0, index);
+}
+
+/** Reservations belong to the period that they were made in. */
+function dropPastReservations(usage: Usage, limit: Limit, now: number): void {
+  if (isPastPeriod(usage, limit, now, (usage.state as Spend | null)?.chargedAt ?? now)) usage.holders = undefined;
 }
 
 /** Whether the limit is a budget and `time` lies in a period of it that is over. */
@@ -94,10 +98,11 @@ export function isSpentOut(usage: Usage, limit: Limit, amount: number): boolean 
 /** Charges now, or counts the amount as on its way until `landsAt`. */
 export function charge(usage: Usage, limit: Limit, now: number, amount: number, landsAt = now): void {
   if (amount === 0) return;
-  if (landsAt <= now) {
-    ALGORITHMS[limit.kind].charge(usage.state, limit, now, amount);
-    return;
-  }
+  if (landsAt <= now) ALGORITHMS[limit.kind].charge(usage.state, limit, now, amount);
+  else expectLanding(usage, amount, landsAt);
+}
+
+function expectLanding(usage: Usage, amount: number, landsAt: number): void {
   usage.landing ??= [];
   const { landing } = usage;
   let index = landing.length;
@@ -184,11 +189,11 @@ export function resetMs(usage: Usage, limit: Limit, now: number): number {
 export function forgetAt(usage: Usage, limit: Limit, now: number): number {
   let at = ALGORITHMS[limit.kind].idleAt(usage.state, limit, now);
   if (limit.kind === "quota") at += QUOTA_MEMORY_MS;
-  if (usage.landing) {
-    // No algorithm remembers a charge for longer than two periods, or than a bucket takes to win it back.
-    const periods =
-      2 + (limit.kind === "bucket" || limit.kind === "intervalBucket" ? outstanding(usage) / limit.size : 0);
-    at = Math.max(at, usage.landing[usage.landing.length - 2] as number) + periods * limit.perMs;
-  }
+  if (usage.landing) at = Math.max(at, usage.landing.at(-2) as number) + memoryOfLandingMs(usage, limit);
   return usage.holders && limit.kind === "concurrency" ? leaseEnd(usage.holders) : at;
+}
+
+/** No algorithm remembers a charge for longer than two periods, or than a bucket takes to win it back. */
+function memoryOfLandingMs(usage: Usage, { kind, size, perMs }: Limit): number {
+  return (2 + (kind === "bucket" || kind === "intervalBucket" ? outstanding(usage) / size : 0)) * perMs;
 }

@@ -32,12 +32,17 @@ export interface Session {
 }
 
 /**
- * The two commonest operations, without an exchange. Each takes the monotonic time and returns the store's,
- * or does nothing and returns undefined if it takes an exchange after all.
+ * The two commonest operations, without an exchange. `admit` and `land` take the monotonic time and return the store's.
+ * Undefined says that nothing was done, and that it takes an exchange after all.
  */
 export interface Shortcut {
-  admit(scopes: readonly Scope[], demand: Demand, monotonicTime: number): number | undefined;
+  prepare(scopes: readonly Scope[], demand: Demand): QuickAsk | undefined;
   land(landing: Landing, monotonicTime: number): number | undefined;
+}
+
+/** An ask for one call, which may be made any number of times. */
+export interface QuickAsk {
+  admit(monotonicTime: number): number | undefined;
 }
 
 /** The id of the scope that all of a gate's calls pass. */

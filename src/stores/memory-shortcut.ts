@@ -2,13 +2,9 @@ import { FOREVER } from "../common/clock.js";
 import { withGrant } from "../limits/holders.js";
 import { amountFor, type Demand, isLeased, type Limit, landingDelayMs } from "../limits/limit.js";
 import { charge, land, waitMs } from "../limits/usage.js";
-import type { Landing, Scope, Shortcut } from "./contract.js";
+import type { Landing, QuickAsk, Scope, Shortcut } from "./contract.js";
 import type { MemoryRecords } from "./memory-records.js";
 import { createRecord, keep, type ScopeRecord, usageOf } from "./scope-record.js";
-
-function needsReducer(record: ScopeRecord, now: number): boolean {
-  return record.pausedUntil > now || record.line !== undefined || record.learned !== undefined;
-}
 
 /** The reducer's rules for the common case: no budget, calendar, pause, line or learning. */
 export class MemoryShortcut implements Shortcut {
@@ -17,9 +13,22 @@ export class MemoryShortcut implements Shortcut {
     private readonly worker: string,
   ) {}
 
-  admit(scopes: readonly Scope[], demand: Demand, monotonicTime: number): number | undefined {
-    const now = monotonicTime + this.records.epoch;
-    return this.admitFrom(0, 0, scopes, demand, now, undefined) ? now : undefined;
+  prepare(scopes: readonly Scope[], demand: Demand): QuickAsk | undefined {
+    let wider: ScopeStep | undefined;
+    for (let at = scopes.length - 1; at >= 0; at--) {
+      const { id, limits } = scopes[at] as Scope;
+      let steps: Step | undefined = wider;
+      for (let index = limits.length - 1; index >= 0; index--) {
+        const limit = limits[index] as Limit;
+        const amount = amountFor(limit, demand);
+        if (amount === undefined) continue;
+        if (limit.calendar || limit.kind === "budget") return undefined;
+        const holder = isLeased(limit) ? this.worker : undefined;
+        steps = new LimitStep(limit, amount, landingDelayMs(limit, demand), holder, steps);
+      }
+      wider = new ScopeStep(this.records, id, steps);
+    }
+    return wider;
   }
 
   land({ scope, limit, amount, at }: Landing, monotonicTime: number): number | undefined {
@@ -31,34 +40,55 @@ export class MemoryShortcut implements Shortcut {
     keep(record, usage, limit, now, now);
     return now;
   }
+}
 
-  /** Checks one limit, then the rest, and charges on the way back: all or nothing, with no list to allocate. */
-  private admitFrom(
-    at: number,
-    index: number,
-    scopes: readonly Scope[],
-    demand: Demand,
-    now: number,
-    current: ScopeRecord | undefined,
-  ): boolean {
-    const { id, limits } = scopes[at] as Scope;
-    const stored = current ?? this.records.get(id);
-    if (stored && needsReducer(stored, now)) return false;
-    if (index === limits.length)
-      return at + 1 === scopes.length || this.admitFrom(at + 1, 0, scopes, demand, now, undefined);
-    const limit = limits[index] as Limit;
-    const amount = amountFor(limit, demand);
-    if (amount === undefined) return this.admitFrom(at, index + 1, scopes, demand, now, stored);
-    if (limit.calendar || limit.kind === "budget") return false;
+function needsReducer(record: ScopeRecord, now: number): boolean {
+  return record.pausedUntil > now || record.line !== undefined || record.learned !== undefined;
+}
+
+/** Each step checks its own part, then the steps after it, and charges on the way back: all or nothing. */
+interface Step {
+  pass(now: number, record: ScopeRecord): boolean;
+}
+
+class ScopeStep implements Step, QuickAsk {
+  constructor(
+    private readonly records: MemoryRecords,
+    private readonly id: string,
+    private readonly next: Step | undefined,
+  ) {}
+
+  admit(monotonicTime: number): number | undefined {
+    const now = monotonicTime + this.records.epoch;
+    return this.pass(now) ? now : undefined;
+  }
+
+  pass(now: number): boolean {
+    const stored = this.records.get(this.id);
     const record = stored ?? createRecord();
+    if (needsReducer(record, now) || this.next?.pass(now, record) === false) return false;
+    if (!stored && record.usages.length > 0) this.records.set(this.id, record);
+    return true;
+  }
+}
+
+class LimitStep implements Step {
+  constructor(
+    private readonly limit: Limit,
+    private readonly amount: number,
+    private readonly landingDelayMs: number,
+    /** Set for a limit that the worker holds a part of. */
+    private readonly worker: string | undefined,
+    private readonly next: Step | undefined,
+  ) {}
+
+  pass(now: number, record: ScopeRecord): boolean {
+    const { limit, amount, worker } = this;
     const usage = usageOf(record, limit, now);
-    if (waitMs(usage, limit, now, amount, 0) > 0) return false;
-    const isLast = index + 1 === limits.length && at + 1 === scopes.length;
-    if (!isLast && !this.admitFrom(at, index + 1, scopes, demand, now, record)) return false;
-    charge(usage, limit, now, amount, now + landingDelayMs(limit, demand));
-    if (isLeased(limit)) usage.holders = withGrant(usage.holders, { worker: this.worker, amount, expiresAt: FOREVER });
+    if (waitMs(usage, limit, now, amount, 0) > 0 || this.next?.pass(now, record) === false) return false;
+    charge(usage, limit, now, amount, now + this.landingDelayMs);
+    if (worker !== undefined) usage.holders = withGrant(usage.holders, { worker, amount, expiresAt: FOREVER });
     keep(record, usage, limit, now, now);
-    if (!stored) this.records.set(id, record);
     return true;
   }
 }
