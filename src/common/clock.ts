@@ -53,8 +53,14 @@ export class Alarm {
     if (at === this.at) return;
     this.clear();
     this.at = at;
-    this.timer = setTimeout(() => this.wake(at), Math.min(wholeMs(at - monotonicNow()), LONGEST_TIMER_MS));
+    this.timer = setTimeout(() => this.wake(), Math.min(wholeMs(at - monotonicNow()), LONGEST_TIMER_MS));
     if (!this.keepsProcessAlive) this.timer.unref();
+  }
+
+  /** As `set`, but a later time makes no new timer until the old one is due. */
+  move(at: number): void {
+    if (this.at !== undefined && at > this.at) this.at = at;
+    else this.set(at);
   }
 
   clear(): void {
@@ -63,7 +69,8 @@ export class Alarm {
     this.at = this.timer = undefined;
   }
 
-  private wake(at: number): void {
+  private wake(): void {
+    const at = this.at as number;
     this.at = this.timer = undefined;
     if (wholeMs(at - monotonicNow()) > 0) this.set(at);
     else this.ring();

@@ -1,8 +1,8 @@
 import { FOREVER, monotonicNow } from "../common/clock.js";
 import { type Ask, type Hold, type Reply, WHOLE_GATE } from "../stores/contract.js";
-import type { Group } from "./batch.js";
 import type { Call } from "./call.js";
 import { isAtLeast } from "./cost.js";
+import type { Group } from "./groups.js";
 import type { Outbox } from "./outbox.js";
 import { type Grant, Receipt } from "./receipt.js";
 import { budgetExhausted, costTooHigh } from "./refusals.js";

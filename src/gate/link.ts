@@ -70,6 +70,11 @@ export class Link {
     if (this.state === "lost" && !this.watchdog.isSet) this.watch(monotonicNow() + FIRST_CONTACT_MS);
   }
 
+  /** Says that no request follows the last reply. Until then the watchdog's timer is kept for the next. */
+  rest(): void {
+    this.watchdog.clear();
+  }
+
   /** Calls go on as usual, so only listeners need to know. */
   standIn(cause: Error | undefined): void {
     this.isStoodInFor = cause !== undefined;
@@ -81,6 +86,7 @@ export class Link {
     if (this.state === "closed") return;
     this.state = "closed";
     this.finish();
+    this.rest();
     abandonedSessions.unregister(this);
     await this.session.close();
   }
@@ -106,6 +112,7 @@ export class Link {
       if (this.state === "down" || this.state === "lost") this.announceUp();
       this.state = "new";
       this.finish();
+      this.rest();
       this.host.giveUp(
         new HeadgateError(error.code, error.message, { gate: this.gate, limit: error.limit, cause: error.cause }),
         true,
@@ -118,6 +125,7 @@ export class Link {
   }
 
   private timeOut(): void {
+    if (!this.request) return;
     const now = monotonicNow();
     if (now - this.watchdogAt > FROZEN_MS) {
       // It was this process that stood still. The reply may be there, unread.
@@ -169,12 +177,11 @@ export class Link {
 
   private watch(at: number): void {
     this.watchdogAt = at;
-    this.watchdog.set(at);
+    this.watchdog.move(at);
   }
 
   private finish(): void {
     this.request = this.lastFailure = undefined;
-    this.watchdog.clear();
     this.retry.clear();
   }
 }

@@ -1,27 +1,17 @@
 import { monotonicNow } from "../common/clock.js";
-import { HeadgateError } from "../common/errors.js";
-import { sleep } from "../common/sleep.js";
 import type { Breaker } from "./breaker.js";
 import { Call } from "./call.js";
 import { Events } from "./events.js";
-import { backoffMs } from "./learning/backoff.js";
 import { GatePermit } from "./permit.js";
 import { PlainCalls } from "./plain-calls.js";
 import type { Grant } from "./receipt.js";
 import { closed } from "./refusals.js";
+import { Retries } from "./retries.js";
 import type { Route, Rules } from "./rules.js";
 import { type CallHandler, Scheduler } from "./scheduler.js";
 import type { Settings } from "./settings.js";
 import type { Terms } from "./terms.js";
 import { asPromise, deliver, follow, type Work } from "./work.js";
-
-/** The earlier tries of a call that is being retried. */
-interface Tries {
-  work: Work;
-  count: number;
-  /** Whether any ended other than by a throttle, so that the upstream may have done the work. */
-  mayHaveWorked: boolean;
-}
 
 /** Takes a call through its life: admission, work, retries and write-back. */
 export class Runner implements CallHandler {
@@ -42,10 +32,7 @@ export class Runner implements CallHandler {
   private readonly defaults: Terms;
   private orders = 0;
   private isClosed = false;
-  /** Wakes retries that are backing off. */
-  private readonly closing = new AbortController();
-  /** By the call's order. */
-  private readonly tries = new Map<number, Tries>();
+  private readonly retries = new Retries((terms, work, order) => this.join(terms, work, order, true));
 
   constructor({ name, store, queue, rules, breaker, terms }: Settings) {
     this.name = name;
@@ -85,7 +72,7 @@ export class Runner implements CallHandler {
     const error = closed(this.name);
     this.isClosed = true;
     this.plainCalls = undefined;
-    this.closing.abort(error);
+    this.retries.close(error);
     this.scheduler.room.dismissAll(error);
   }
 
@@ -149,6 +136,10 @@ export class Runner implements CallHandler {
     return result ?? this.conclude(permit, hasThrown, outcome);
   }
 
+  private retry(permit: GatePermit, hasThrown: boolean, outcome: unknown): Promise<unknown> {
+    return this.retries.after(permit, () => this.conclude(permit, hasThrown, outcome));
+  }
+
   private conclude(permit: GatePermit, hasThrown: boolean, outcome: unknown): unknown {
     return permit.hasSettlement ? this.deliverOnceStored(permit, hasThrown, outcome) : deliver(hasThrown, outcome);
   }
@@ -157,39 +148,6 @@ export class Runner implements CallHandler {
   private deliverOnceStored(permit: GatePermit, hasThrown: boolean, outcome: unknown): Promise<unknown> {
     const finish = () => deliver(hasThrown, outcome);
     return (permit.settling?.then(() => this.scheduler.stored()) ?? this.scheduler.stored()).then(finish, finish);
-  }
-
-  /** Runs the work again in its old place. If that would take too long, its last outcome stands. */
-  private async retry(permit: GatePermit, hasThrown: boolean, outcome: unknown): Promise<unknown> {
-    const { terms, feedback, order } = permit;
-    const lastOutcome = () => this.conclude(permit, hasThrown, outcome);
-    const tries = this.tries.get(order) ?? { work: permit.work as Work, count: 0, mayHaveWorked: false };
-    // A throttle pauses the gate. Anything else that is worth retrying holds back only this call.
-    const delayMs = feedback?.throttled ? 0 : (feedback?.waitMs ?? backoffMs(tries.count));
-    if (delayMs > permit.waitLeftMs) return lastOutcome();
-    const mayHaveWorked = tries.mayHaveWorked || !feedback?.throttled || feedback.failed;
-    this.tries.set(order, { work: tries.work, count: tries.count + 1, mayHaveWorked });
-    let hasRun = false;
-    const again: Work = (next) => {
-      hasRun = true;
-      return tries.work(next);
-    };
-    try {
-      if (delayMs > 0) await sleep(delayMs, terms.signal, this.closing.signal);
-      return await this.join(
-        { ...terms, retries: terms.retries - 1, maxWaitMs: permit.waitLeftMs - delayMs },
-        again,
-        order,
-        true,
-      );
-    } catch (error) {
-      // A refusal promises that the upstream did no work.
-      const isRefusal = !hasRun && error instanceof HeadgateError;
-      if (isRefusal && (mayHaveWorked || error.code === "HEADGATE_WAIT_TOO_LONG")) return lastOutcome();
-      throw error;
-    } finally {
-      this.tries.delete(order);
-    }
   }
 
   private announceRefusal({ key, cost, priority }: Terms, error: unknown, waitedMs: number): void {

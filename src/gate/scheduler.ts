@@ -1,14 +1,15 @@
 import { Alarm, FOREVER, monotonicNow } from "../common/clock.js";
 import type { HeadgateError } from "../common/errors.js";
-import type { Reply, Request, Shortcut, Store, Update } from "../stores/contract.js";
+import type { Reply, Shortcut, Store, Update } from "../stores/contract.js";
 import { Answers } from "./answers.js";
-import { type Group, groupCalls } from "./batch.js";
 import type { Call } from "./call.js";
 import type { Events } from "./events.js";
+import { Flight } from "./flight.js";
+import { type Group, groupCalls } from "./groups.js";
 import { keyOf } from "./keys.js";
 import { Lessons } from "./learning/lessons.js";
 import { Link, type LinkHost } from "./link.js";
-import { Outbox, type Parcel } from "./outbox.js";
+import { Outbox } from "./outbox.js";
 import { Patience } from "./patience.js";
 import type { Grant } from "./receipt.js";
 import { closed } from "./refusals.js";
@@ -26,16 +27,6 @@ export interface CallHandler {
   refuse(call: Call, error: unknown): void;
 }
 
-/** The exchange in flight. */
-interface Flight {
-  request: Request;
-  groups: Group[];
-  parcel: Parcel;
-  sentAt: number;
-  /** Wake-ups that came meanwhile, and may be newer than the reply. */
-  woken: (string | undefined)[];
-}
-
 /** Talks to the store, one exchange at a time: sends what has happened, asks for the next calls, and starts those granted. */
 export class Scheduler implements LinkHost, RoomHost {
   readonly room: WaitingRoom;
@@ -43,11 +34,11 @@ export class Scheduler implements LinkHost, RoomHost {
   readonly lessons: Lessons;
   readonly patience = new Patience();
   readonly clock = new StoreClock();
-  isClosed = false;
   readonly link: Link;
+  readonly shortcut: Shortcut | undefined;
+  isClosed = false;
   private readonly answers: Answers;
   private readonly isShared: boolean;
-  readonly shortcut: Shortcut | undefined;
   private readonly alarm = new Alarm(() => this.ring());
   private flight: Flight | undefined;
   private isPumping = false;
@@ -162,12 +153,7 @@ export class Scheduler implements LinkHost, RoomHost {
 
   private failWaiters(error: HeadgateError): void {
     if (!this.outbox.isEmpty) this.outbox.next.fail(error);
-    if (!this.flight) return;
-    const { request, parcel } = this.flight;
-    // A command whose caller is told that it failed must not take effect when the request is sent again.
-    const commands = new Set(parcel.commands);
-    request.updates = request.updates.filter((update) => !commands.has(update));
-    parcel.fail(error);
+    this.flight?.fail(error);
   }
 
   private get isIdle(): boolean {
@@ -196,6 +182,7 @@ export class Scheduler implements LinkHost, RoomHost {
     } finally {
       this.isPumping = false;
     }
+    if (!this.flight) this.link.rest();
     this.setAlarm();
   }
 
@@ -212,13 +199,8 @@ export class Scheduler implements LinkHost, RoomHost {
     const { parcel, updates } = this.outbox.take();
     this.lessons.propose(updates);
     this.leaveAbandoned(groups, updates);
-    const request: Request = {
-      sequence: ++this.sequence,
-      updates,
-      asks: groups.map(({ ask }) => ask),
-      reads: parcel.reads,
-    };
-    this.flight = { request, groups, parcel, sentAt, woken: [] };
+    this.flight = new Flight(++this.sequence, updates, groups, parcel, sentAt);
+    const { request } = this.flight;
     if (this.isShared) this.link.send(request, sentAt);
     else this.apply(this.link.session.exchange(request) as Reply);
     return !this.isShared;
@@ -264,13 +246,8 @@ export class Scheduler implements LinkHost, RoomHost {
     for (const scopeId of woken) this.room.reopen(scopeId);
     if (this.isShared) this.room.trim();
     for (const { scopeId, limit, spent } of reply.low) {
-      this.events.emit.budgetLow?.({
-        key: keyOf(scopeId),
-        name: limit.name,
-        unit: limit.unit,
-        limit: limit.size,
-        spent,
-      });
+      const { name, unit, size } = limit;
+      this.events.emit.budgetLow?.({ key: keyOf(scopeId), name, unit, limit: size, spent });
     }
   }
 
