@@ -10,14 +10,18 @@ import { using } from "./support/scenarios.js";
 
 export const ROUNDS = 1;
 
+const BRIEF = { warmUpMs: 3000, durationMs: 6000 };
+// Each of 1,000 workers gets a call every two seconds.
+const LONG = { warmUpMs: 4000, durationMs: 20_000 };
 const FLEETS = {
-  "4 on Redis": { workers: 4, isReal: true },
-  "16 on Redis": { workers: 16, isReal: true },
-  "64 on Redis": { workers: 64, isReal: true },
-  "4 simulated": { workers: 4 },
-  "16 simulated": { workers: 16 },
-  "64 simulated": { workers: 64 },
-  "1,000 simulated": { workers: 1000 },
+  "4 on Redis": { workers: 4, processes: 4, ...BRIEF },
+  "16 on Redis": { workers: 16, processes: 16, ...BRIEF },
+  "64 on Redis": { workers: 64, processes: 64, ...BRIEF },
+  "1,000 on Redis": { workers: 1000, processes: 4, ...LONG },
+  "4 simulated": { workers: 4, ...LONG },
+  "16 simulated": { workers: 16, ...LONG },
+  "64 simulated": { workers: 64, ...LONG },
+  "1,000 simulated": { workers: 1000, ...LONG },
 };
 const FIGURES = [
   ["Limit used", "used", percent],
@@ -28,10 +32,10 @@ const FIGURES = [
   ["Redis CPU per call, µs", "microseconds", whole],
 ];
 
-async function runOnRedis(url, limitName, { workers }) {
+async function runOnRedis(url, limitName, { workers, processes, warmUpMs, durationMs }) {
   const client = await connectRedis(url);
   const script = new URL("workers/contender.js", import.meta.url);
-  const children = Array.from({ length: workers }, () => startProcess(script));
+  const children = Array.from({ length: processes }, () => startProcess(script));
   const askAll = (name, argument) => Promise.all(children.map((child) => child.ask(name, argument)));
   const readAfter = async (ms) => {
     await sleep(ms);
@@ -40,8 +44,8 @@ async function runOnRedis(url, limitName, { workers }) {
   };
   try {
     await askAll("ready");
-    await askAll("start", { url, limitName });
-    const readings = [await readAfter(3000), await readAfter(6000)];
+    await askAll("start", { url, limitName, workers: workers / processes });
+    const readings = [await readAfter(warmUpMs), await readAfter(durationMs)];
     return judgeContention(limitName, (await askAll("logs")).flat(), ...readings);
   } finally {
     client.disconnect();
@@ -51,9 +55,8 @@ async function runOnRedis(url, limitName, { workers }) {
 
 async function measureOne(limitName, fleetName) {
   const fleet = FLEETS[fleetName];
-  if (fleet.isReal) return using(startRedis(), ({ url }) => runOnRedis(url, limitName, fleet));
-  const job = { ...fleet, limitName, warmUpMs: 4000, durationMs: 20_000 };
-  return (await inFreshProcesses("simulated-fleet.js", job))[0];
+  if (fleet.processes) return using(startRedis(), ({ url }) => runOnRedis(url, limitName, fleet));
+  return (await inFreshProcesses("simulated-fleet.js", { ...fleet, limitName }))[0];
 }
 
 export async function measure(plan) {

@@ -8,8 +8,9 @@ let logs;
 
 answer({
   ready() {},
-  start({ url, limitName }) {
-    logs = [contend(redisStore(url), limitName)];
+  start({ url, limitName, workers }) {
+    const store = redisStore(url);
+    logs = Array.from({ length: workers }, () => contend(store, limitName));
   },
   logs: () => logs,
 });

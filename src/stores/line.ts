@@ -1,5 +1,5 @@
 import { amountFor, type Limit } from "../limits/limit.js";
-import type { Ticket } from "./contract.js";
+import { type Hold, type Ticket, WHOLE_GATE } from "./contract.js";
 
 /**
  * How workers take turns in a scope: round-robin, one call each per round. Calls owed to others are left unused.
@@ -14,8 +14,17 @@ export const TICKET_SLACK_MS = 250;
 /** A long line makes the store slow. If all lost their places for that, none would ever reach the front. */
 export const SLACK_PER_TICKET_MS = 4;
 
-const POLL_MS = 1000;
-const LONGEST_POLL_MS = 5000;
+/** The longest that a held worker goes without asking: the net under lost wake-ups and dead workers. */
+export const POLL_MS = 1000;
+export const POLL_PER_TICKET_MS = 5;
+export const LONGEST_POLL_MS = 5000;
+
+/** The time that a store is allowed for one exchange, for each ticket in the line. */
+export const PACE_MS = 0.002;
+
+/** A worker that is about to ask anyway is not worth a wake-up, still less one that only tells it a better time. */
+export const WORTH_WAKING_MS = 2;
+export const WORTH_RESETTING_MS = 20;
 
 /** The worker's ticket, or the one it would get: after everybody's next call. */
 export function placeOf(line: readonly Ticket[], worker: string): { index: number; turn: number } {
@@ -63,10 +72,16 @@ export function serve(line: Ticket[], worker: string, calls: number): void {
 }
 
 /**
- * The longest that a held worker goes without asking: the net under lost wake-ups and dead workers.
- * Long lines and keys that wait long ask less often, so that the store's work does not follow the backlog.
+ * When a held worker asks again, unless it is woken.
+ *
+ * Past the front of the line, that is no sooner than the store can serve those ahead. If all came when their calls fit,
+ * as a window's do at once, the replies would be too stale to use, and each would come straight back.
+ * Long lines and keys that wait long also poll less often, so that the store's work does not follow the backlog.
  */
-export function pollMs(lineLength: number, isWholeGate: boolean, waitMs: number): number {
-  const relaxed = isWholeGate || waitMs === Number.POSITIVE_INFINITY ? 0 : waitMs / 4;
-  return Math.min(LONGEST_POLL_MS, Math.max(POLL_MS, lineLength * 5, relaxed));
+export function nextAskMs(line: readonly Ticket[], worker: string, hold: Hold): number {
+  const [ahead, waitMs] = [placeOf(line, worker).index, hold.askAgainMs];
+  const pacedMs = ahead < FRONT_OF_LINE ? 0 : hold.scopeWaitMs + ahead * line.length * PACE_MS;
+  const relaxed = hold.scopeId === WHOLE_GATE || waitMs === Number.POSITIVE_INFINITY ? 0 : waitMs / 4;
+  const pollMs = Math.min(LONGEST_POLL_MS, Math.max(POLL_MS, line.length * POLL_PER_TICKET_MS, relaxed));
+  return Math.min(Math.max(waitMs, pacedMs), pollMs);
 }

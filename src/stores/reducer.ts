@@ -15,12 +15,14 @@ import {
 } from "./contract.js";
 import {
   FRONT_OF_LINE,
+  nextAskMs,
   owedAhead,
   placeOf,
-  pollMs,
   SLACK_PER_TICKET_MS,
   TICKET_SLACK_MS,
   ticketAmount,
+  WORTH_RESETTING_MS,
+  WORTH_WAKING_MS,
 } from "./line.js";
 import { type Conditions, OpenScope } from "./open-scope.js";
 import { type Records, timeFor } from "./scope-record.js";
@@ -36,9 +38,6 @@ interface Want extends Pick<Ticket, "cost" | "calls"> {
   /** Set if an ask was held here or in a wider scope; else the worker is coming straight back. */
   askAgainMs: number | undefined;
 }
-
-// A worker that is about to ask anyway is not worth a wake-up.
-const WORTH_WAKING_MS = 2;
 
 /** One exchange, applied to a gate's records. The caller makes it atomic and delivers the wake-ups. */
 export function reduce(
@@ -63,7 +62,7 @@ export function reduce(
   const wakeups: Wakeup[] = [];
   for (const scope of opened.values()) {
     const scopeId = scope.scope.id;
-    for (const worker of wakeFitting(scope, conditions)) wakeups.push({ worker, scopeId });
+    for (const worker of wakeOversleepers(scope, conditions)) wakeups.push({ worker, scopeId });
     for (const { usage, limit } of scope.touched) {
       if (limit.kind !== "budget" || !turnsLow(usage.state as Spend, limit, heldBy(usage.holders))) continue;
       reply.low.push({ scopeId, limit, spent: difference(used(usage, limit, 0), heldBy(usage.holders)) });
@@ -95,8 +94,7 @@ function answerAsks(asks: Ask[], open: (scope: Scope) => OpenScope, conditions: 
     if (hold && stop) {
       stop.isBlocked = true;
       isGateBlocked = hold.scopeId === WHOLE_GATE;
-      const poll = pollMs(stop.record.line?.length ?? 0, isGateBlocked, hold.askAgainMs);
-      if (conditions.takesTurns) hold.askAgainMs = Math.min(hold.askAgainMs, poll);
+      if (conditions.takesTurns) hold.askAgainMs = nextAskMs(stop.record.line ?? [], conditions.worker, hold);
     }
     const calls = ask.waits && !answer.refusal ? ask.count - answer.granted + ask.behind : 0;
     noteWants(wants, scopes, stop, { cost: ask.cost, calls, askAgainMs: hold?.askAgainMs });
@@ -141,8 +139,11 @@ function takeTicket(
   }
 }
 
-/** The other workers whose next calls fit now, in turn, and who would not find out soon by themselves. */
-function wakeFitting(open: OpenScope, conditions: Conditions): string[] {
+/**
+ * The other workers that would ask too late: those whose next calls fit now, in turn, and the first whose call does
+ * not, so that somebody is there when it does.
+ */
+function wakeOversleepers(open: OpenScope, conditions: Conditions): string[] {
   const { line } = open.record;
   if (!line?.some(({ worker }) => worker !== conditions.worker) || open.pausedForMs > 0) return [];
   const { limits } = open;
@@ -152,16 +153,19 @@ function wakeFitting(open: OpenScope, conditions: Conditions): string[] {
   for (const ticket of tickets) {
     // Those before it are then owed several calls each. Woken in vain, two workers would wake each other without end.
     const isRoundsBehind = ticket.turn > (tickets[0] as Ticket).turn + 1;
-    const fits = limits.every((limit, index) => {
+    const waits = limits.map((limit, index) => {
       const [amount, before] = [ticketAmount(ticket, limit), ahead[index] as number];
       ahead[index] = before + amount;
       const owed = isRoundsBehind ? owedAhead(line, ticket.worker, limit, 0) : before;
-      return waitMs(open.usage(limit), limit, timeFor(limit, conditions), amount, owed) === 0;
+      return waitMs(open.usage(limit), limit, timeFor(limit, conditions), amount, owed);
     });
-    if (!fits) break;
-    if (ticket.worker === conditions.worker || ticket.asksAt <= conditions.now + WORTH_WAKING_MS) continue;
-    ticket.asksAt = conditions.now;
-    woken.push(ticket.worker);
+    const fitsInMs = Math.max(0, ...waits);
+    const latestAt = conditions.now + (fitsInMs > 0 ? fitsInMs + WORTH_RESETTING_MS : WORTH_WAKING_MS);
+    if (ticket.worker !== conditions.worker && ticket.asksAt > latestAt) {
+      ticket.asksAt = conditions.now;
+      woken.push(ticket.worker);
+    }
+    if (fitsInMs > 0) break;
   }
   return woken;
 }

@@ -3,7 +3,17 @@ import { FOREVER } from "../../common/clock.js";
 import { LONGEST_GRACE_MS } from "../../limits/holders.js";
 import type { Kind } from "../../limits/limit.js";
 import { GRACE_MS, LEASE_MS } from "../contract.js";
-import { FRONT_OF_LINE, SLACK_PER_TICKET_MS, TICKET_SLACK_MS } from "../line.js";
+import {
+  FRONT_OF_LINE,
+  LONGEST_POLL_MS,
+  PACE_MS,
+  POLL_MS,
+  POLL_PER_TICKET_MS,
+  SLACK_PER_TICKET_MS,
+  TICKET_SLACK_MS,
+  WORTH_RESETTING_MS,
+  WORTH_WAKING_MS,
+} from "../line.js";
 import { PRESENCE_MS } from "../presence.js";
 import admission from "./lua/admission.lua?raw";
 import asks from "./lua/asks.lua?raw";
@@ -69,6 +79,7 @@ const prefixed = (prefix: string, codes: object) => Object.entries(codes).map(([
 
 const CONSTANTS: Record<string, string | number> = {
   ...{ FOREVER, LEASE_MS, GRACE_MS, LONGEST_GRACE_MS, SLACK_PER_TICKET_MS, TICKET_SLACK_MS, FRONT_OF_LINE },
+  ...{ POLL_MS, POLL_PER_TICKET_MS, LONGEST_POLL_MS, PACE_MS, WORTH_WAKING_MS, WORTH_RESETTING_MS },
   ...{ STAMP, RESTORE_MS, LONGEST_REPLY_MS, EXPIRY_SLACK_MS, WAKE_CHANNEL, ABOUT_STEP_MS, PRESENCE_MS },
   ...Object.fromEntries([...prefixed("STATUS_", Status), ...prefixed("PART_", Part)]),
 };

@@ -17,8 +17,10 @@ end
 
 local function countFitting(checks, count)
   if hasRoom(checks, count) then return count end
+  -- In a line, the answer is nearly always 0 or 1.
   if count == 1 or not hasRoom(checks, 1) then return 0 end
-  local fitting, tooMany = 1, count
+  if count == 2 or not hasRoom(checks, 2) then return 1 end
+  local fitting, tooMany = 2, count
   while tooMany - fitting > 1 do
     local middle = floor((fitting + tooMany) / 2)
     if hasRoom(checks, middle) then fitting = middle else tooMany = middle end

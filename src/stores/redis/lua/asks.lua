@@ -38,7 +38,7 @@ return function(request, askCount, at, scopeAt, opened, reply)
         stop = hold.scope
         stop.isBlocked = true
         if stop.id == "" then heldGate = stop end
-        hold.askAgainMs = min(hold.askAgainMs, need("line").pollMs(stop.line, heldGate, hold.askAgainMs))
+        hold.askAgainMs = need("line").nextAskMs(stop.line, hold)
         reply[#reply + 1] = write("<BdsBsddd", PART_HELD, granted, stop.id, hold.limit and 1 or 0, hold.limit or "",
           hold.scopeWaitMs, hold.waitMs, hold.askAgainMs)
       elseif spent then

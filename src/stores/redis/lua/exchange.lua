@@ -45,14 +45,14 @@ local reply, opened, wakeups = {}, nil, nil
 local wholeGate, wholeGateUntil, mattersUntil
 local isQuiet = gate and not isLost and closedUntil <= now and sweepAt > now
 if isQuiet and askCount == 1 and formCount == 1 and updateCount + readCount + hasLease == 0 then
-  wholeGate, wholeGateUntil, mattersUntil = need("shortcut")(bytes, at, limits, gate, HEADER_END, reply)
+  wholeGate, wholeGateUntil, mattersUntil = need("shortcut")(bytes, at, limits, gate, reply)
 end
 if not wholeGate then
-  wholeGate, wholeGateUntil, mattersUntil, opened = gate and gate:sub(HEADER_END) or "", ownUntil, now, {}
+  wholeGateUntil, mattersUntil, opened = ownUntil, now, {}
   local request = {
     bytes = bytes,
     limits = limits,
-    wholeGate = wholeGate,
+    gate = gate,
     closedUntil = closedUntil,
     isErrand = isErrand == 1,
     mayAsk = true,
@@ -73,6 +73,7 @@ if not wholeGate then
       keptUntil = max(keptUntil, scope.expiresAt)
     end
   end
+  wholeGate = wholeGate or gate and gate:sub(HEADER_END) or ""
   if sweepAt <= now then sweepAt = need("lasting").handOut(reply) end
   for _, scope in ipairs(opened) do
     if scope.lastsUntil ~= scope.lastedUntil then sweepAt = need("lasting").file(scope.id, scope.lastsUntil) end

@@ -1,7 +1,6 @@
 -- Port of stores/line.ts, and of the tickets and wake-ups of stores/reducer.ts.
 -- A line is { blocks, index, own }: its tickets as tickets.lua keeps them, and this worker's with its index, if any.
 local WORKER, TURN, COST, CALLS, ASKS_AT, EXPIRES_AT = 1, 2, 3, 4, 5, 6
-local POLL_MS, LONGEST_POLL_MS, WORTH_WAKING_MS = 1000, 5000, 2
 local Tickets = need("tickets")
 
 local function load(blocks)
@@ -69,16 +68,19 @@ local function takeTicket(scope, cost, calls, askAgainMs)
   local ticket = line.own
   ticket[COST], ticket[CALLS], ticket[ASKS_AT] = cost, calls, now + askAgainMs
   ticket[EXPIRES_AT] = now + askAgainMs + TICKET_SLACK_MS + (lengthOf(line) - 1) * SLACK_PER_TICKET_MS
+  Tickets.touch(line.blocks, line.index)
   scope.line = line
 end
 
-local function pollMs(line, isWholeGate, waitMs)
-  local relaxed = (isWholeGate or waitMs == INFINITY) and 0 or waitMs / 4
-  return min(LONGEST_POLL_MS, max(POLL_MS, line and lengthOf(line) * 5 or 0, relaxed))
+local function nextAskMs(line, hold)
+  local length, ahead, waitMs = line and lengthOf(line) or 0, line and placeOf(line) - 1 or 0, hold.askAgainMs
+  local pacedMs = ahead < FRONT_OF_LINE and 0 or hold.scopeWaitMs + ahead * length * PACE_MS
+  local relaxed = (hold.scope.id == "" or waitMs == INFINITY) and 0 or waitMs / 4
+  return min(max(waitMs, pacedMs), LONGEST_POLL_MS, max(POLL_MS, length * POLL_PER_TICKET_MS, relaxed))
 end
 
--- Adds to `wakeups` each other worker whose next call fits now, and who would not find out soon by itself.
-local function wakeFitting(scope, wakeups)
+-- Adds to `wakeups` the other workers that would ask too late, up to the first whose next call does not fit yet.
+local function wakeOversleepers(scope, wakeups)
   local line = scope.line
   local length = lengthOf(line)
   if length == (line.own and 1 or 0) or scope.pausedUntil > now then return end
@@ -86,17 +88,20 @@ local function wakeFitting(scope, wakeups)
   local limits, ahead, tickets = Scope.limitsOf(scope), {}, {}
   for index = 1, min(length, FRONT_OF_LINE) do
     if not tickets[index] then tickets = Tickets.front(line.blocks, index) end
-    local ticket = tickets[index]
+    local ticket, fitsInMs = tickets[index], 0
     for position, limit in ipairs(limits) do
       local amount, before = amountFor(limit, ticket[COST], true) or 0, ahead[position] or 0
       ahead[position] = before + amount
       if ticket[TURN] > tickets[1][TURN] + 1 then before = owedBefore(line, index, ticket[TURN], limit, 0) end
-      if waitMs(Scope.usageOf(scope, limit), amount, before) ~= 0 then return end
+      fitsInMs = max(fitsInMs, waitMs(Scope.usageOf(scope, limit), amount, before))
     end
-    if ticket[WORKER] ~= worker and ticket[ASKS_AT] > now + WORTH_WAKING_MS then
+    local latestAt = now + (fitsInMs > 0 and fitsInMs + WORTH_RESETTING_MS or WORTH_WAKING_MS)
+    if ticket[WORKER] ~= worker and ticket[ASKS_AT] > latestAt then
       ticket[ASKS_AT] = now
+      Tickets.touch(line.blocks, index)
       wakeups[#wakeups + 1] = ticket[WORKER] .. " " .. scope.id
     end
+    if fitsInMs > 0 then return end
   end
 end
 
@@ -107,6 +112,6 @@ return {
   serve = serve,
   leave = leave,
   takeTicket = takeTicket,
-  pollMs = pollMs,
-  wakeFitting = wakeFitting,
+  nextAskMs = nextAskMs,
+  wakeOversleepers = wakeOversleepers,
 }

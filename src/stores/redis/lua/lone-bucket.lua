@@ -8,7 +8,7 @@ repeat
   local kind, name, _, size, burst, perMs, _, _, _, _, isRemembered, _, _, _, _, _, count =
     read("<sssdddddBBBBsI4I4I4d", bytes, at)
   -- See scope.lua for the record.
-  local record = cmsgpack.unpack(gate:sub(HEADER_END))
+  local record = recordIn(gate, HEADER_END)
   local usage = record and record[1] == 0 and not (record[2] or record[3] or record[6]) and record[5]
   if not usage or usage[1] ~= name or usage[2] ~= kind or usage[4] or usage[6] ~= epoch then break end
 

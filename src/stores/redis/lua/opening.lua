@@ -5,7 +5,6 @@
 -- ARGV   1 the request, as request.ts and payload.ts write it
 -- Reply  a status byte and what goes with it, as reply.ts reads it
 local GATE, LAST_REPLY = KEYS[1], KEYS[2]
-local HEADER_END = #STAMP + 8 * 10 + 1
 local bytes = ARGV[1]
 
 local sequence, acknowledged, knownEpoch, gateKeptUntil, replyKeptUntil, knownNow, deadline, inDoubtMs

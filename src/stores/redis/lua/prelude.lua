@@ -6,6 +6,8 @@ local floor, ceil, min, max, INFINITY = math.floor, math.ceil, math.min, math.ma
 local read, write = struct.unpack, struct.pack
 local need
 
+-- Where the whole gate's record begins, after the stamp and the header.
+local HEADER_END = #STAMP + 8 * 10 + 1
 -- How many of its low points a bucket remembers.
 local MOST_TROUGHS = 8
 
@@ -27,6 +29,11 @@ local function fetch(key)
     error("HEADGATE_FORMAT " .. (stored:match("^HG(%d+):") or "foreign") .. " " .. key)
   end
   return stored
+end
+
+-- The record that begins at `at` in a stored value, if any. Lua reads all of each string that it makes, so a copy is dear.
+local function recordIn(stored, at)
+  if stored and #stored >= at then return (select(2, cmsgpack.unpack_one(stored, at - 1))) end
 end
 
 -- Returns the limit that payload.ts wrote at `at`, and the position after it.

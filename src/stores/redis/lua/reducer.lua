@@ -17,7 +17,7 @@ return function(request, at, formCount, updateCount, askCount, readCount, reply)
     local form = forms[read("<I4", bytes, position)]
     local scope = byKey[form.key]
     if not scope then
-      scope = Scope.open(form.id, form.key, form.id == "" and request.wholeGate)
+      scope = Scope.open(form.id, form.key, request.gate)
       if form.id == "" and request.closedUntil > now then scope.closedUntil = request.closedUntil end
       byKey[form.key], opened[#opened + 1] = scope, scope
     end
@@ -39,7 +39,7 @@ return function(request, at, formCount, updateCount, askCount, readCount, reply)
   end
 
   for _, scope in ipairs(opened) do
-    if scope.line and not request.isErrand then need("line").wakeFitting(scope, wakeups) end
+    if scope.line and not request.isErrand then need("line").wakeOversleepers(scope, wakeups) end
     need("report")(scope, reply, not request.isErrand)
     Scope.dump(scope)
   end

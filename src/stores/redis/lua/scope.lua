@@ -7,10 +7,11 @@
 local FIRST_USAGE, FIRST_OF_STATE = 5, 8
 local Usage = need("usage")
 
--- `bytes` is given for the whole gate, whose record is part of the gate's own.
-local function open(id, key, bytes)
-  bytes = bytes or (fetch(key) or ""):sub(#STAMP + 1)
-  local record = cmsgpack.unpack(bytes) or { 0, false, false, 0 }
+-- The whole gate's record is part of `gate`, which has been fetched already.
+local function open(id, key, gate)
+  local record
+  if id == "" then record = recordIn(gate, HEADER_END) else record = recordIn(fetch(key), #STAMP + 1) end
+  record = record or { 0, false, false, 0 }
   local pausedUntil, line, learned = record[1], record[2], record[3]
   return {
     id = id,

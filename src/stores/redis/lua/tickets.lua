@@ -1,6 +1,7 @@
 -- A line's tickets, in order. They are stored in packed blocks, and an exchange unpacks only those that it looks into.
 --   ticket: [worker, turn, cost, calls, asksAt, expiresAt]
 --   block:  [count, last turn, first expiry, last expiry, packed tickets], and the tickets themselves once it is open
+-- A block that has changed has no packed tickets until it is dumped.
 local WORKER, TURN, EXPIRES_AT = 1, 2, 6
 local COUNT, LAST_TURN, FIRST_EXPIRY, LAST_EXPIRY, PACKED, OPEN = 1, 2, 3, 4, 5, 6
 local BLOCK_SIZE = 32
@@ -15,7 +16,7 @@ local function recount(blocks, at)
   local block = blocks[at]
   local tickets = block[OPEN]
   if #tickets == 0 then return table.remove(blocks, at) end
-  block[COUNT], block[LAST_TURN] = #tickets, tickets[#tickets][TURN]
+  block[COUNT], block[LAST_TURN], block[PACKED] = #tickets, tickets[#tickets][TURN], false
 end
 
 local function dropExpired(blocks)
@@ -43,11 +44,14 @@ end
 -- Returns the stored form, and when its last ticket expires.
 local function dump(blocks)
   local stored, latest = {}, 0
-  for _, block in ipairs(blocks) do
-    local tickets = block[OPEN]
+  for at, block in ipairs(blocks) do
+    local tickets = not block[PACKED] and block[OPEN]
+    block[OPEN] = nil
     if tickets and #tickets > BLOCK_SIZE then
-      stored[#stored + 1] = seal({ unpack(tickets, 1, BLOCK_SIZE / 2) })
-      tickets = { unpack(tickets, BLOCK_SIZE / 2 + 1) }
+      -- The line grows at its end, so the last block is left full.
+      local kept = at == #blocks and BLOCK_SIZE or BLOCK_SIZE / 2
+      stored[#stored + 1] = seal({ unpack(tickets, 1, kept) })
+      tickets = { unpack(tickets, kept + 1) }
     end
     stored[#stored + 1] = tickets and seal(tickets) or block
   end
@@ -110,6 +114,9 @@ local function insert(blocks, index, ticket)
   recount(blocks, at)
 end
 
+-- Call after changing a ticket's fields, other than its turn.
+local function touch(blocks, index) blocks[locate(blocks, index)][PACKED] = false end
+
 local function remove(blocks, index)
   local at, within = locate(blocks, index)
   table.remove(open(blocks[at]), within)
@@ -123,6 +130,7 @@ return {
   front = front,
   countUpTo = countUpTo,
   insert = insert,
+  touch = touch,
   remove = remove,
   lastTurn = function(blocks) return blocks[1] and blocks[#blocks][LAST_TURN] or 0 end,
 }

@@ -29,6 +29,8 @@ return {
     local size, perMs, older = limit.size, limit.perMs, log.older
     local total = log.used + ahead + amount
     if excess(total, size) == 0 then return 0 end
+    -- So far back in a line that no entry's leaving is enough.
+    if excess(ahead + amount, size) > 0 then return perMs end
     for position = 1, #older, ENTRY_BYTES do
       local chargedAt, charged = read(ENTRY, older, position)
       total = total - charged
