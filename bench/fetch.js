@@ -9,16 +9,18 @@ export const ROUNDS = 3;
 const BARE = "No limiter";
 const LIMITERS = [BARE, "throttledFetch", "throttledFetch, with a concurrency limit", ...PEERS];
 const WORKER = new URL("workers/throughput.js", import.meta.url);
-const TURN_MS = 250;
+const RUN_MS = 200;
 /** fetch itself takes some 15,000 calls to reach its steady speed. */
-const WARM_UP_TURNS = 16;
-const TIMED_TURNS = 16;
+const WARM_UP_TURNS = 13;
+const TIMED_TURNS = 12;
 
 /** Each worker's calls per second over all of its turns. */
 async function takeTurns(workers, turns) {
   const totals = workers.map((worker) => ({ worker, calls: 0, seconds: 0 }));
   for (let turn = 0; turn < turns; turn++) {
     for (const total of totals) {
+      // A process that has lain idle starts slowly, which would hide some of what a limiter costs.
+      await total.worker.ask("run");
       const { calls, seconds } = await total.worker.ask("run");
       total.calls += calls;
       total.seconds += seconds;
@@ -31,7 +33,7 @@ async function takeTurns(workers, turns) {
 async function measureRound(limiters, url) {
   const workers = limiters.map(() => startProcess(WORKER));
   try {
-    const job = { url, store: "memory", callers: 16, warmUpMs: 0, durationMs: TURN_MS };
+    const job = { url, store: "memory", callers: 16, warmUpMs: 0, durationMs: RUN_MS };
     await Promise.all(workers.map((worker, index) => worker.ask("prepare", { ...job, limiter: limiters[index] })));
     await takeTurns(workers, WARM_UP_TURNS);
     return await takeTurns(workers, TIMED_TURNS);
