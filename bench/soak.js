@@ -1,22 +1,15 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { startRedis } from "../test/support/redis.js";
+import { courseOf, GAUGES, MINUTES, risingGauges } from "./support/flatness.js";
 import { withSqliteFile } from "./support/fleet.js";
-import { median, table, whole } from "./support/report.js";
+import { table, whole } from "./support/report.js";
 import { inFreshProcesses } from "./support/rounds.js";
 import { using } from "./support/scenarios.js";
 
 export const ROUNDS = 1;
 
-const MINUTES = 10;
-// What a 429 teaches about a key is kept for a minute, so the load is steady from the third.
-const SHOWN_MINUTES = [3, 6, MINUTES];
-const GAUGES = [
-  ["Heap, MB", "heap", (bytes) => (bytes / 1e6).toFixed(2)],
-  ["Timers", "timers", whole],
-  ["Listeners", "listeners", whole],
-  ["Stored keys", "storedKeys", whole],
-];
+const BARE = "Bare `fetch`";
 
 /** Refuses one call in twenty, with or without naming a wait, drops one in a hundred, and is slow to answer the rest. */
 function misbehave(request, response) {
@@ -37,28 +30,45 @@ async function startUpstream() {
   return { url: `http://127.0.0.1:${server.address().port}`, stop: () => server.close().closeAllConnections() };
 }
 
-async function soak(stores, url) {
-  const jobs = Object.values(stores).map((store) => ({ ...store, url, minutes: MINUTES }));
-  const results = await inFreshProcesses("soak.js", ...jobs);
-  return Object.keys(stores).map((name, index) => {
-    const { samples, counts } = results[index];
-    const inMinute = (minute, gauge) => samples.filter((one) => one.minute === minute).map((one) => one[gauge]);
-    const course = ([, gauge, format]) =>
-      samples[0][gauge] === undefined
-        ? "–"
-        : SHOWN_MINUTES.map((minute) => format(median(inMinute(minute, gauge)))).join(" → ");
-    return [name, ...[counts.calls, counts.keys, counts.throttled, counts.aborted].map(whole), ...GAUGES.map(course)];
-  });
+function rowOf(name, { samples, counts }) {
+  const rising = risingGauges(samples);
+  // Bare fetch is there to compare with, and is not on trial.
+  if (rising.length > 0 && name !== BARE) {
+    console.error(`Not flat on ${name}: ${rising.join(", ")}`);
+    process.exitCode = 1;
+  }
+  return [
+    name,
+    ...[counts.calls, counts.keys, counts.throttled, counts.aborted].map(whole),
+    ...GAUGES.map(
+      (gauge) =>
+        courseOf(samples, gauge)
+          ?.map((value) => gauge.format(value))
+          .join(" → ") ?? "–",
+    ),
+    rising.join(", ") || "none",
+  ];
 }
 
-export async function measure() {
+/** Side by side, since the load is light and nothing is timed. */
+async function soak(stores, url, only) {
+  const names = Object.keys(stores).filter((name) => name.toLowerCase().includes(only.toLowerCase()));
+  const results = await inFreshProcesses(
+    "soak.js",
+    ...names.map((name) => ({ ...stores[name], url, minutes: MINUTES })),
+  );
+  return names.map((name, index) => rowOf(name, results[index]));
+}
+
+export async function measure({ only = "" }) {
   const rows = await using(startUpstream(), (upstream) =>
     using(startRedis(), (redis) =>
       withSqliteFile((file) => {
         const stores = { Memory: { store: "memory" }, SQLite: { store: file }, Redis: { store: redis.url } };
-        return soak({ ...stores, "Bare `fetch`": { store: "memory", isBare: true } }, upstream.url);
+        return soak({ ...stores, [BARE]: { store: "memory", isBare: true } }, upstream.url, only);
       }),
     ),
   );
-  return { table: table(["Store", "Calls", "Keys", "429s", "Aborts", ...GAUGES.map(([title]) => title)], rows) };
+  const header = ["Store", "Calls", "Keys", "429s", "Aborts", ...GAUGES.map(({ title }) => title), "Rising"];
+  return { table: table(header, rows) };
 }

@@ -1,6 +1,7 @@
 import { createHook } from "node:async_hooks";
 import { getEventListeners, setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import { getHeapCodeStatistics } from "node:v8";
 import { concurrency, createGate, HeadgateError, slidingWindow, throttledFetch, tokenBucket } from "headgate";
 import { openStore } from "../support/headgate-client.js";
 import { connectRedis } from "../support/limiters.js";
@@ -9,6 +10,7 @@ import { heapUsed } from "./gauges.js";
 
 const CALLS_PER_SECOND = 40;
 const SAMPLE_EVERY_MS = 5000;
+const FINALIZER_TURNS = 10;
 
 // Node's own list of active resources leaves out timers that do not keep the process alive.
 const timers = new Set();
@@ -60,6 +62,17 @@ function countListeners() {
   return onProcess + getEventListeners(lifelong, "abort").length;
 }
 
+/** `code` is machine code and bytecode, which grow for as long as the compiler finds more to do. */
+async function weighHeap() {
+  // fetch lets go of signals and bodies in finalizers, which run after a collection: one registry's in each turn.
+  globalThis.gc();
+  for (let turn = 0; turn < FINALIZER_TURNS; turn++) await sleep(1);
+  const heap = heapUsed();
+  const statistics = getHeapCodeStatistics();
+  const code = statistics.code_and_metadata_size + statistics.bytecode_and_metadata_size;
+  return { heap, code, data: heap - code };
+}
+
 async function countedFetch(...request) {
   const response = await fetch(...request);
   if (response.status === 429) counts.throttled++;
@@ -94,10 +107,7 @@ answer({
       await sleep(SAMPLE_EVERY_MS);
       const minute = Math.ceil((performance.now() - startedAt) / 60_000);
       if (minute > job.minutes) break;
-      // fetch lets go of a signal only once its request has been collected.
-      heapUsed();
-      await sleep(10);
-      const gauges = { heap: heapUsed(), timers: timers.size, listeners: countListeners() };
+      const gauges = { ...(await weighHeap()), timers: timers.size, listeners: countListeners() };
       samples.push({ minute, ...gauges, storedKeys: await countKeys() });
     }
     clearInterval(load);
