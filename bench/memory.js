@@ -2,9 +2,10 @@ import { PEER_PACKAGES, PEERS } from "./support/limiters.js";
 import { best, compact, ratio, spread, table, whole } from "./support/report.js";
 import { inFreshProcesses, interleave } from "./support/rounds.js";
 
-export const ROUNDS = 3;
+export const ROUNDS = 5;
 
-const QUEUES = ["Headgate", ...PEERS];
+const OURS = ["Headgate", "Headgate, with `wrap`"];
+const QUEUES = [...OURS, ...PEERS];
 const LIMITERS = [...QUEUES, "Only a clock and an ending"];
 
 // Bottleneck takes milliseconds a call, so it gets fewer.
@@ -32,12 +33,15 @@ export async function measure(plan) {
     limiter,
     ...columns.map((column) => spread(samples(limiter, column, "value"), isBytes(column) ? whole : compact)),
   ]);
-  const ratios = columns.map((column) => {
-    const peers = PEERS.map((peer) => samples(peer, column, "value"));
-    return ratio(samples("Headgate", column, "value"), best(peers, isBytes(column) ? Math.min : Math.max));
-  });
+  const ratios = OURS.map((ours) => [
+    `${ours} ÷ the best peer`,
+    ...columns.map((column) => {
+      const peers = PEERS.map((peer) => samples(peer, column, "value"));
+      return ratio(samples(ours, column, "value"), best(peers, isBytes(column) ? Math.min : Math.max));
+    }),
+  ]);
   return {
-    table: table(["Limiter", ...columns], [...rows, ["Headgate ÷ the best peer", ...ratios]]),
+    table: table(["Limiter", ...columns], [...rows, ...ratios]),
     packages: PEER_PACKAGES,
   };
 }

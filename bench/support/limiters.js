@@ -13,6 +13,11 @@ export async function connectRedis(url, options) {
   return client;
 }
 
+async function createHeadgate({ limit, perMs, store }) {
+  const { createGate, tokenBucket } = await import("headgate");
+  return createGate({ name: "bench", store: await openStore(store), limits: [tokenBucket({ limit, per: perMs })] });
+}
+
 /** `store` is "memory" or a Redis URL. */
 export async function createBottleneck(store, options) {
   const { default: Bottleneck } = await import("bottleneck");
@@ -48,12 +53,12 @@ async function flexible({ limit, perMs, store }, work, redisOptions) {
  * Each resolves with the throttled function. Headgate's and p-queue's take `{ signal }`.
  */
 export const LIMITERS = {
-  async Headgate({ limit, perMs, store }, work) {
-    const { createGate, tokenBucket } = await import("headgate");
-    const limits = [tokenBucket({ limit, per: perMs })];
-    const gate = createGate({ name: "bench", store: await openStore(store), limits });
+  async Headgate(settings, work) {
+    const gate = await createHeadgate(settings);
     return (options) => gate.run(work, options);
   },
+
+  "Headgate, with `wrap`": async (settings, work) => (await createHeadgate(settings)).wrap(work),
 
   async Bottleneck({ limit, perMs, store }, work) {
     const reservoir = { reservoir: limit, reservoirRefreshAmount: limit, reservoirRefreshInterval: perMs };

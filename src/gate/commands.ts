@@ -1,3 +1,5 @@
+// What a user can do to a gate besides making calls.
+
 import { checkOptions, invalid, show } from "../common/check.js";
 import { FOREVER } from "../common/clock.js";
 import { type Duration, parseDuration } from "../common/duration.js";
@@ -9,8 +11,6 @@ import type { Route, Rules } from "./rules.js";
 import type { Runner } from "./runner.js";
 import { describeRoute } from "./stats.js";
 import type { Cost, GateStats, KeyOption } from "./types.js";
-
-/** What a user can do to a gate besides making calls. */
 
 function routeOf(runner: Runner, options: KeyOption, command: string): Route {
   checkOptions(options, ["key"], command);

@@ -13,6 +13,15 @@ function checkStated(value: unknown, what: string): void {
   throw invalid(`${what} must be a number, 0 or more, or null, got ${show(value)}`);
 }
 
+function checkQuotas(quotas: unknown): void {
+  if (!Array.isArray(quotas) || !quotas.every(isRecord))
+    throw invalid(`quotas must be an array of objects, got ${show(quotas)}`);
+  for (const quota of quotas) {
+    checkText(quota.unit, "a quota's unit");
+    for (const field of ["limit", "remaining", "resetMs"]) checkStated(quota[field], `a quota's ${field}`);
+  }
+}
+
 /**
  * What a reading says in fields that are not enumerable, by its list of quotas.
  * A spread drops those fields but keeps the list, so `{ ...reading, retry: false }` still says all of it.
@@ -29,11 +38,6 @@ export function readFeedback(feedback: Feedback): Required<Feedback> {
   checkChoice(retry, BOOLEANS, "retry");
   checkChoice(failed, BOOLEANS, "failed");
   checkStated(waitMs, "waitMs");
-  if (!Array.isArray(quotas) || !quotas.every(isRecord))
-    throw invalid(`quotas must be an array of objects, got ${show(quotas)}`);
-  for (const quota of feedback.quotas ?? []) {
-    checkText(quota.unit, "a quota's unit");
-    for (const field of ["limit", "remaining", "resetMs"] as const) checkStated(quota[field], `a quota's ${field}`);
-  }
-  return { throttled, retry, waitMs, quotas: feedback.quotas ?? [], failed, across };
+  checkQuotas(quotas);
+  return { throttled, retry, waitMs, quotas, failed, across };
 }

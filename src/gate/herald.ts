@@ -44,7 +44,9 @@ export class Herald implements Store {
   describe(rules: Rules): void {
     const description = describeRules(rules);
     if (description === this.description) return;
-    Object.assign(this, { description, isBystander: false, isNews: true });
+    this.description = description;
+    this.isBystander = false;
+    this.isNews = true;
     if (this.state === "live") this.announce();
   }
 
