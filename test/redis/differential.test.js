@@ -179,6 +179,30 @@ test("they agree on a sliding window so full that its entries merge", async () =
   expect(held).toBeGreaterThan(0);
 });
 
+test("they agree on long windows, which the Lua copies apart, in any place in a record", async () => {
+  await forSeeds(4, async (seed) => {
+    const operations = new Operations(seed);
+    const window = { kind: "slidingWindow", name: "w", unit: "tokens", size: 120, burst: 0, perMs: 300, travelMs: 0 };
+    const bucket = { ...window, kind: "bucket", name: "b", size: 9000, burst: 9000 };
+    const scopes = [
+      { id: '"x"', limits: seed % 2 ? [window, bucket] : [bucket, window] },
+      { id: "", limits: [{ ...window, name: "other", size: 130 }, window] },
+    ];
+    const ask = { scopes, cost: { tokens: 1 }, count: 1, behind: 0 };
+    const { granted, held } = await compare(`apart-${seed}`, 300, (sequence) => ({
+      worker: 0,
+      stepMs: operations.pick([1, 3, 6]),
+      requestAt: () => ({
+        sequence,
+        updates: [],
+        asks: [ask, { ...ask, waits: operations.chance(0.1) }],
+        reads: scopes,
+      }),
+    }));
+    expect(Math.min(granted, held)).toBeGreaterThan(20);
+  });
+});
+
 test("they agree on a line far longer than its front, as workers join, are served, leave and expire", async () => {
   const WORKERS = 3 * FRONT_OF_LINE;
   await forSeeds(2, async (seed) => {

@@ -41,7 +41,7 @@ end
 reapBefore = now < graceUntil and now - LONGEST_GRACE_MS or now
 
 -- The whole gate's record follows the header.
-local reply, opened, wakeups = {}, nil, nil
+local reply, opened, gateScope, wakeups = {}, nil, nil, nil
 local wholeGate, wholeGateUntil, mattersUntil
 local isQuiet = gate and not isLost and closedUntil <= now and sweepAt > now
 if isQuiet and askCount == 1 and formCount == 1 and updateCount + readCount + hasLease == 0 then
@@ -68,12 +68,12 @@ if not wholeGate then
   for _, scope in ipairs(opened) do
     mattersUntil = max(mattersUntil, scope.mattersUntil)
     if scope.key == GATE then
-      wholeGate, wholeGateUntil = scope.bytes, scope.expiresAt
+      gateScope, wholeGateUntil = scope, scope.expiresAt
     elseif scope.lastsUntil == 0 then
       keptUntil = max(keptUntil, scope.expiresAt)
     end
   end
-  wholeGate = wholeGate or gate and gate:sub(HEADER_END) or ""
+  if not gateScope then wholeGate = gate and gate:sub(HEADER_END) or "" end
   if sweepAt <= now then sweepAt = need("lasting").handOut(reply) end
   for _, scope in ipairs(opened) do
     if scope.lastsUntil ~= scope.lastedUntil then sweepAt = need("lasting").file(scope.id, scope.lastsUntil) end
@@ -84,8 +84,9 @@ end
 local replyMs = hasBudget == 1 and LONGEST_REPLY_MS or min(LONGEST_REPLY_MS, max(LEASE_MS, mattersUntil - now))
 keptUntil = max(keptUntil, now + replyMs, mattersUntil < FOREVER and mattersUntil or 0)
 
-gate = write("<c0dddddddddd", STAMP, epoch, presentId, survivedUntil, now, skew, closedUntil, graceUntil, keptUntil,
-  sweepAt, wholeGateUntil) .. wholeGate
+local header = write("<c0dddddddddd", STAMP, epoch, presentId, survivedUntil, now, skew, closedUntil, graceUntil,
+  keptUntil, sweepAt, wholeGateUntil)
+gate = gateScope and need("scope").valueOf(gateScope, header) or header .. wholeGate
 -- The description must outlive the record, even if this worker dies before it announces itself again.
 if sweepAt == INFINITY then
   local expiresAt = max(keptUntil, wholeGateUntil)
@@ -98,12 +99,12 @@ else
   if wasKeptUntil < INFINITY then redis.pcall("PERSIST", KEYS[4]) end
 end
 for index = 1, opened and #opened or 0 do
-  if opened[index].key ~= GATE then need("scope").store(opened[index]) end
+  if opened[index] ~= gateScope then need("scope").store(opened[index]) end
 end
 if isLost then return write("<Bdd", STATUS_LOST, wall, epoch) end
 
-reply = write("<Bdddddc0", STATUS_DONE, wall, now, epoch, keptUntil, now + replyMs, table.concat(reply))
-redis.call("SET", LAST_REPLY, write("<c0dc0", STAMP, sequence, reply), "PX", ceil(replyMs) + 1)
+reply = write("<Bddddd", STATUS_DONE, wall, now, epoch, keptUntil, now + replyMs) .. table.concat(reply)
+redis.call("SET", LAST_REPLY, STAMP .. write("<d", sequence) .. reply, "PX", ceil(replyMs) + 1)
 
 -- A worker's id begins with its process's channel. Where publishing is forbidden, workers poll.
 for index = 1, wakeups and #wakeups or 0 do

@@ -5,6 +5,7 @@
 --   learned: [version, expiresAt, admitted, rules, text]
 -- A usage stays in that form unless the exchange opens it.
 local FIRST_USAGE, FIRST_OF_STATE = 5, 8
+local LONG_STRING = 0xdb
 local Usage = need("usage")
 
 -- The whole gate's record is part of `gate`, which has been fetched already.
@@ -25,6 +26,7 @@ local function open(id, key, gate)
     usages = {},
     -- Set by `dump`.
     bytes = false,
+    ending = false,
     expiresAt = 0,
     mattersUntil = 0,
     lastsUntil = 0,
@@ -86,6 +88,8 @@ local function dump(scope)
     local usage = usages[index]
     local limit = usage.limit
     local expiresAt = min(FOREVER, Usage.forgetAt(usage) + (now - usage.time))
+    local detach = usage.algorithm.detach
+    if detach and usage.place == #record and expiresAt > now and not line then scope.ending = detach(usage.state) end
     if limit.isRemembered then scope.mattersUntil = max(scope.mattersUntil, expiresAt) end
     record[usage.place] = {
       limit.name, limit.kind, expiresAt, usage.landing, usage.holders, epoch, usage.base,
@@ -114,10 +118,18 @@ local function dump(scope)
   scope.bytes, scope.expiresAt, scope.lastsUntil = cmsgpack.pack(record), expiresAt, lastsUntil
 end
 
-local function store(scope)
-  if scope.expiresAt <= now then return redis.call("DEL", scope.key) end
-  if scope.lastsUntil > 0 then return redis.call("SET", scope.key, STAMP .. scope.bytes) end
-  redis.call("SET", scope.key, STAMP .. scope.bytes, "PX", ceil(scope.expiresAt - now) + 1)
+-- The value to store. A long string that ends the record was packed as an empty one, and takes its place only here,
+-- so that it is copied once.
+local function valueOf(scope, prefix)
+  local ending = scope.ending
+  if not ending then return prefix .. scope.bytes end
+  return prefix .. scope.bytes:sub(1, -2) .. write(">BI4", LONG_STRING, #ending[1] + #ending[2]) .. ending[1] .. ending[2]
 end
 
-return { open = open, limitsOf = limitsOf, usageOf = usageOf, dump = dump, store = store }
+local function store(scope)
+  if scope.expiresAt <= now then return redis.call("DEL", scope.key) end
+  if scope.lastsUntil > 0 then return redis.call("SET", scope.key, valueOf(scope, STAMP)) end
+  redis.call("SET", scope.key, valueOf(scope, STAMP), "PX", ceil(scope.expiresAt - now) + 1)
+end
+
+return { open = open, limitsOf = limitsOf, usageOf = usageOf, dump = dump, valueOf = valueOf, store = store }

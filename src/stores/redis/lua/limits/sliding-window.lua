@@ -1,21 +1,34 @@
 -- Port of limits/sliding-window.ts. The entries stay packed, as (time, amount) oldest first, since most calls look only
 -- at the two ends. The newest, which charges merge into, is kept apart: `lastAmount` is 0 when the log is empty.
-local ENTRY, ENTRY_BYTES = "<dd", 16
+-- Entries that this exchange puts after the `older` ones wait in `added`, since joining them copies the whole log.
+local ENTRY, ENTRY_BYTES, LONG_BYTES = "<dd", 16, 512
 local EXACT_ENTRIES, SLOTS = 1000, 500
+
+local function olderOf(log)
+  if log.added ~= "" then log.older, log.added = log.older .. log.added, "" end
+  return log.older
+end
 
 return {
   load = function(used, lastTime, lastAmount, older)
-    return { used = used, lastTime = lastTime, lastAmount = lastAmount, older = older }
+    return { used = used, lastTime = lastTime, lastAmount = lastAmount, older = older, added = "" }
   end,
-  dump = function(log) return log.used, log.lastTime, log.lastAmount, log.older end,
-  create = function() return { used = 0, lastTime = 0, lastAmount = 0, older = "" } end,
+  dump = function(log) return log.used, log.lastTime, log.lastAmount, olderOf(log) end,
+  -- Takes out the last string that `dump` would return, in two pieces, if it is long.
+  detach = function(log)
+    local older, added = log.older, log.added
+    if #older < LONG_BYTES then return end
+    log.older, log.added = "", ""
+    return { older, added }
+  end,
+  create = function() return { used = 0, lastTime = 0, lastAmount = 0, older = "", added = "" } end,
 
   advance = function(log, limit, time)
     if log.lastTime + limit.perMs <= time then
-      log.used, log.lastAmount, log.older = 0, 0, ""
+      log.used, log.lastAmount, log.older, log.added = 0, 0, "", ""
       return
     end
-    local older, first = log.older, 1
+    local older, first = olderOf(log), 1
     while first < #older do
       local chargedAt, amount = read(ENTRY, older, first)
       if chargedAt + limit.perMs > time then break end
@@ -26,11 +39,12 @@ return {
   end,
 
   waitMs = function(log, limit, time, amount, ahead)
-    local size, perMs, older = limit.size, limit.perMs, log.older
+    local size, perMs = limit.size, limit.perMs
     local total = log.used + ahead + amount
     if excess(total, size) == 0 then return 0 end
     -- So far back in a line that no entry's leaving is enough.
     if excess(ahead + amount, size) > 0 then return perMs end
+    local older = olderOf(log)
     for position = 1, #older, ENTRY_BYTES do
       local chargedAt, charged = read(ENTRY, older, position)
       total = total - charged
@@ -44,11 +58,11 @@ return {
     log.used = log.used + amount
     if log.lastAmount > 0 then
       local slotMs = limit.perMs / SLOTS
-      local isCrowded = #log.older / ENTRY_BYTES + 1 >= EXACT_ENTRIES or limit.size > amount * EXACT_ENTRIES
+      local isCrowded = (#log.older + #log.added) / ENTRY_BYTES + 1 >= EXACT_ENTRIES or limit.size > amount * EXACT_ENTRIES
       if log.lastTime == time or (isCrowded and floor(log.lastTime / slotMs) == floor(time / slotMs)) then
         amount = log.lastAmount + amount
       else
-        log.older = log.older .. write(ENTRY, log.lastTime, log.lastAmount)
+        log.added = log.added .. write(ENTRY, log.lastTime, log.lastAmount)
       end
     end
     log.lastTime, log.lastAmount = time, amount
@@ -56,7 +70,7 @@ return {
 
   refund = function(log, limit, time, owed, chargedAt)
     if chargedAt + limit.perMs <= time or log.lastAmount == 0 or log.lastTime < chargedAt then return end
-    local entries = log.older .. write(ENTRY, log.lastTime, log.lastAmount)
+    local entries = olderOf(log) .. write(ENTRY, log.lastTime, log.lastAmount)
     -- From the newest back, since a refund is usually for a recent charge.
     local first = #entries + 1
     while first > 1 and read(ENTRY, entries, first - ENTRY_BYTES) >= chargedAt do first = first - ENTRY_BYTES end
