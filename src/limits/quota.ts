@@ -6,7 +6,7 @@ export interface Quota {
   left: number;
   /** What has landed in this window with no reply to account for it. */
   unseen: number;
-  /** The part of `unseen` that was granted before this window began. It proves nothing about room in this one. */
+  /** The part of `unseen` that landed soon enough to have been sent in the last window. It is no probe of this one. */
   late: number;
   /** The earliest reset stated, or 0 until a reply from this window has stated one. */
   resetAt: number;
@@ -21,6 +21,11 @@ const PROBE_GROWTH = 3;
 /** Takes in a reply's remainder. Replies come out of order, so within a window it only goes down. */
 export function observeQuota(state: Quota, now: number, remaining: number, resetMs: number): void {
   const isFirst = state.resetAt === 0;
+  if (isFirst) {
+    // Late calls were sent before this one, so its remainder allows for them.
+    state.unseen = excess(state.unseen, state.late);
+    state.late = 0;
+  }
   state.left = isFirst ? remaining : Math.min(state.left, remaining);
   state.resetAt = isFirst ? now + resetMs : Math.min(state.resetAt, now + resetMs);
   state.spanMs = Math.max(state.spanMs, resetMs);
@@ -49,10 +54,8 @@ export const quota: Algorithm<Quota> = {
   },
 
   charge(state, { travelMs }, now, amount) {
-    // A slow call from the last window lands now, and must not pass for an accepted probe of this one.
-    const isLate = state.resetAt === 0 && state.since > 0 && now < state.since + travelMs;
-    if (isLate) state.left = Math.max(0, state.left - amount);
-    else state.unseen += amount;
+    state.unseen += amount;
+    if (state.resetAt === 0 && state.since > 0 && now < state.since + travelMs) state.late += amount;
   },
 
   refund(state, _limit, _now, amount, chargedAt) {

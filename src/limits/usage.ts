@@ -161,7 +161,6 @@ export function observe(usage: Usage, limit: Limit, now: number, seen: Observati
     return;
   }
   land(usage, limit, now, seen.amount, seen.at);
-  if (limit.kind === "quota" && seen.at >= (usage.state as Quota).since) (usage.state as Quota).late += seen.amount;
   if (limit.kind !== "bucket") return;
   const refilled = ((now - seen.grantedAt) * limit.size) / limit.perMs;
   const unseen = limit.burst - seen.remaining - refilled - (usage.state as Bucket).used;

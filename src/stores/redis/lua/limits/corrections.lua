@@ -49,7 +49,6 @@ local function observe(usage, remaining, resetMs, grantedAt, amount, at)
     return algorithm.advance(state, limit, time)
   end
   land(usage, amount, at)
-  if limit.kind == "quota" and at >= state.since then state.late = state.late + amount end
   if limit.kind ~= "bucket" then return end
   local unseen = limit.burst - remaining - (time - grantedAt) * limit.size / limit.perMs - state.used
   if unseen > 0 then charge(usage, unseen) end

@@ -10,6 +10,7 @@ return {
 
   observe = function(quota, time, remaining, resetMs)
     local isFirst = quota.resetAt == 0
+    if isFirst then quota.unseen, quota.late = excess(quota.unseen, quota.late), 0 end
     quota.left = isFirst and remaining or min(quota.left, remaining)
     quota.resetAt = isFirst and time + resetMs or min(quota.resetAt, time + resetMs)
     quota.spanMs = max(quota.spanMs, resetMs)
@@ -33,8 +34,10 @@ return {
   end,
 
   charge = function(quota, limit, time, amount)
-    local isLate = quota.resetAt == 0 and quota.since > 0 and time < quota.since + limit.travelMs
-    if isLate then quota.left = max(0, quota.left - amount) else quota.unseen = quota.unseen + amount end
+    quota.unseen = quota.unseen + amount
+    if quota.resetAt == 0 and quota.since > 0 and time < quota.since + limit.travelMs then
+      quota.late = quota.late + amount
+    end
   end,
 
   refund = function(quota, _, _, amount, chargedAt)
