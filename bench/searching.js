@@ -48,6 +48,6 @@ export async function measure({ rounds, only = "" }) {
     for (let round = 0; round < rounds; round++) seconds.push(await timeUnlimited(client));
     rows.push([client.name, spread(seconds, plain)]);
   }
-  const unlimited = table(["No limit: 640 calls of 50 ms, 16 at a time", "Seconds"], rows);
+  const unlimited = rows.length > 0 ? table(["No limit: 640 calls of 50 ms, 16 at a time", "Seconds"], rows) : "";
   return { table: `${limited}\n\n${unlimited}`, packages: ["express-rate-limit"] };
 }

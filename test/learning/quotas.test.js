@@ -12,6 +12,7 @@ describe.each([1, 4])("a stated quota, with %i workers", (workers) => {
     ["a fixed window", () => fixedWindow(WINDOW), {}, 1800],
     ["a reset that is an epoch second", () => fixedWindow({ ...WINDOW, headers: "epoch" }), {}, 1800],
     ["replies that are slow and out of order", () => fixedWindow(WINDOW), SLOW, 1620],
+    ["replies that outlast the window", () => fixedWindow({ ...WINDOW, limit: 20, perMs: 1000 }), SLOW, 280],
     ["a quota smaller than the first burst", () => fixedWindow({ ...WINDOW, limit: 3 }), {}, 18],
   ])("is used with no refusal: %s", async (_title, upstream, network, least) => {
     const run = await simulate(upstream(), { workers, ms: 60_000, ...network });
@@ -107,4 +108,9 @@ test("an upstream with no limit has every caller at work after four round trips"
   const run = await simulate(() => ({}), { travelMs: [50, 50], replyMs: [50, 50], ms: 1000 });
   expect(run.during(400, 500).accepted).toBe(200);
   expect(run.learned).toEqual([]);
+});
+
+test.each([1, 4])("the warm-up costs 16 callers under two round trips, with %i workers", async (workers) => {
+  const run = await simulate(() => ({}), { workers, callers: 16, travelMs: [25, 25], replyMs: [25, 25], ms: 200 });
+  expect([0, 50, 100, 150].map((from) => run.during(from, from + 50).accepted)).toEqual([1, 4, 16, 16]);
 });
