@@ -1,5 +1,5 @@
 import type { Algorithm } from "./algorithm.js";
-import { periodAt } from "./calendar.js";
+import { periodAt, type Span } from "./calendar.js";
 import { add, type Decimal, isNegative, subtract, toDecimal, toNumber } from "./decimal.js";
 import type { Limit } from "./limit.js";
 
@@ -19,9 +19,14 @@ function fits(total: Decimal, { size }: Limit): boolean {
   return size === Number.POSITIVE_INFINITY || !isNegative(subtract(toDecimal(size, Math.floor), total));
 }
 
+/** The period that the spend is for. A wall clock that steps back must not reopen an earlier one. */
+function periodOf({ chargedAt }: Spend, limit: Limit, now: number): Span {
+  return periodAt(limit, Math.max(now, chargedAt));
+}
+
 /** Whether `time` lies in a period before the one that the spend is for. */
 export function isPast(spend: Spend, limit: Limit, now: number, time: number): boolean {
-  return time < periodAt(limit, Math.max(now, spend.chargedAt)).start;
+  return time < periodOf(spend, limit, now).start;
 }
 
 /** Whether `amount` would not fit even if every open reservation were given back. */
@@ -45,7 +50,7 @@ export const budget: Algorithm<Spend> = {
 
   waitMs(spend, limit, now, amount, ahead) {
     if (fits(add(add(spend.total, toDecimal(amount)), toDecimal(ahead)), limit)) return 0;
-    return limit.perMs === 0 ? Number.POSITIVE_INFINITY : periodAt(limit, Math.max(now, spend.chargedAt)).end - now;
+    return limit.perMs === 0 ? Number.POSITIVE_INFINITY : periodOf(spend, limit, now).end - now;
   },
 
   charge(spend, _limit, now, amount) {
@@ -60,6 +65,5 @@ export const budget: Algorithm<Spend> = {
 
   used: (spend) => toNumber(spend.total),
 
-  idleAt: (spend, limit, now) =>
-    toNumber(spend.total) === 0 ? now : periodAt(limit, Math.max(now, spend.chargedAt)).end,
+  idleAt: (spend, limit, now) => (toNumber(spend.total) === 0 ? now : periodOf(spend, limit, now).end),
 };
