@@ -1,4 +1,5 @@
-import { describe, expect, test } from "vitest";
+import { createGate } from "headgate";
+import { describe, expect, test, vi } from "vitest";
 import { simulate, useVirtualTime } from "./simulation.js";
 import { bucket, fixedWindow, rollingWindow } from "./upstreams.js";
 
@@ -61,8 +62,8 @@ test.each([
 const LIGHT = { callers: 5, travelMs: [1, 1], replyMs: [99, 99] };
 
 test("refusals that are far apart leave no pace", async () => {
-  const strays = [1000, 20_000];
-  const upstream = (now) => ({ throttled: now > strays[0] && strays.shift() > 0 });
+  const times = [1000, 20_000];
+  const upstream = (now) => ({ throttled: now > times[0] && times.shift() > 0 });
   const run = await simulate(upstream, { ...LIGHT, ms: 23_000 });
   expect(run.refused).toBe(2);
   expect(run.learned).toEqual([]);
@@ -84,6 +85,44 @@ test.each([
   const run = await simulate(() => ({ throttled: Math.random() < 0.05 }), { ...load, ms: 60_000 });
   expect(run.perSecond).toBeGreaterThan(30);
   expect(run.lost).toBe(0);
+});
+
+const strays = (share, shareWithWait) => () =>
+  Math.random() < share ? { throttled: true, waitMs: Math.random() < shareWithWait ? 1000 : null } : {};
+
+// Pauses and probes alone would hold these to 15, 22 and 33 calls a second.
+test.each([
+  ["all name a wait of a second", strays(0.05, 1), LIGHT, 11],
+  ["half name a wait, and four workers draw them", strays(0.05, 0.5), { ...LIGHT, workers: 4 }, 15],
+  ["they hit one call in seven", strays(0.15, 0), LIGHT, 5],
+])("the pace does not sink to a crawl under strays when %s", async (_title, upstream, load, leastPerSecond) => {
+  const run = await simulate(upstream, { ...load, ms: 600_000 });
+  expect(run.perSecond).toBeGreaterThan(leastPerSecond);
+});
+
+test("strays seldom build up a backlog on a key that is called about once a second", async () => {
+  const gate = createGate();
+  const upstream = strays(0.05, 0.5);
+  const keysBehind = new Set();
+  const call = (key) =>
+    gate
+      .run((permit) => permit.report(upstream()), { key, upstreamPerKey: true, retries: 5, maxWait: "90s" })
+      .catch(() => keysBehind.add(key));
+  for (let second = 0; second < 600; second++) {
+    for (let key = 0; key < 200; key++) if (Math.random() < 0.8) void call(key);
+    await vi.advanceTimersByTimeAsync(1000);
+  }
+  expect(keysBehind.size).toBeLessThanOrEqual(3);
+  await gate.close();
+});
+
+test.each([
+  ["a small bucket", () => bucket({ limit: 2, burst: 3, retryAfter: true }), 1.9, 0.05],
+  ["a window", () => fixedWindow({ limit: 20, perMs: 1000, retryAfter: true }), 16, 0.02],
+])("a real limit that names waits of a second is not taken for strays: %s", async (_title, upstream, rate, share) => {
+  const settled = (await simulate(upstream(), { callers: 20, ms: 300_000 })).during(30_000);
+  expect(settled.perSecond).toBeGreaterThan(rate);
+  expect(settled.refusedShare).toBeLessThan(share);
 });
 
 test("two long waits with one call between them do not slow the gate for long", async () => {

@@ -40,7 +40,7 @@ export function throttleLesson({ scope, grant }: Outcome, waitMs: number | null,
       if (memo.outage) fitPace(draft, memo.outage, 0);
       return;
     }
-    if (callsBefore === 0) doubtStrays(draft);
+    if (callsBefore === 0) doubtStrays(draft, (memo.outage?.strikes ?? 0) + 1);
     memo.episode = episode + 1;
     const outage: Outage =
       memo.outage && callsBefore === 0

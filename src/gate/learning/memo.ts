@@ -6,8 +6,8 @@ export interface Memo {
   episode: number;
   outage?: Outage;
   search?: Search | undefined;
-  /** Set while refusals are taken for strays. Counts the recent ones. */
-  strays?: { until: number; refusals: number } | undefined;
+  /** Set while refusals are taken for strays. */
+  strays?: Strays | undefined;
   /** One per adaptive concurrency limit. */
   climbs?: Climb[];
 }
@@ -45,7 +45,7 @@ export interface Search {
   isRough: boolean;
   /** How often the pace has been raised since. */
   steps: number;
-  /** Counts recent refusals that looked like strays. */
+  /** How much recent refusals looked like strays. */
   suspicions: number;
   /** Where the round that is being measured began. */
   at: number;
@@ -55,6 +55,17 @@ export interface Search {
   lastShare: number;
   /** Calls have at some time been too few to keep up with the pace. */
   wasSlack: boolean;
+}
+
+/** The trial of refusals as strays, which have nothing to do with the rate. */
+export interface Strays {
+  until: number;
+  /** Recent refusals, less those that the accepted calls excuse. */
+  refusals: number;
+  /** The pace at the refusal that began the trial. */
+  refusedPace?: number;
+  /** The upstream has since sustained clearly more than that pace. */
+  isProven?: boolean;
 }
 
 /** How calls fared at one size of a concurrency limit. */

@@ -13,7 +13,7 @@ import { weighRefusal } from "./strays.js";
  */
 
 const NAME = "learned rate";
-/** Refusals further apart than this are strays. */
+/** Refusals further apart than this say nothing of a rate. */
 const RELATED_MS = 10_000;
 /** A pace that holds no calls back lapses after this long. */
 const MEMORY_MS = 60_000;
@@ -57,8 +57,8 @@ export function endRun(draft: Draft, calls: number, refusedAt: number): Run | un
   if (!outage) return undefined;
   const ms = Math.max(1, refusedAt - outage.until);
   const pace = paceOf(draft);
-  const wasOnTrial = memo.strays !== undefined;
-  weighRefusal(draft, outage, calls, pace);
+  const trial = memo.strays;
+  weighRefusal(draft, outage, { calls, ms }, pace);
   if (!search || pace === undefined) {
     memo.search = undefined;
     const isRelated = ms <= Math.max(RELATED_MS, 2 * (outage.until - outage.from));
@@ -72,8 +72,10 @@ export function endRun(draft: Draft, calls: number, refusedAt: number): Run | un
     if ((calls * 1000) / ms >= BINDING * pace) setPace(draft, pace * STEEPEST);
   }
   const bounds = { calls, ms, least: Math.min(search.ceiling, pace) * DEEPEST_CUT, most: pace };
+  // A trial that has proved nothing leaves the limit no higher than the pace that was refused before it.
+  if (trial?.refusedPace && !trial.isProven) bounds.most = trial.refusedPace;
   // The pace of a trial is no guide to the limit.
-  if (wasOnTrial || memo.strays) return { ...bounds, lately: 0, share: 1 };
+  if (trial || memo.strays) return { ...bounds, lately: 0, share: 1 };
   // The average says little if calls were few at times, or if the upstream has turned out to allow much more.
   const lately = START * (search.wasSlack ? pace : search.lastRate);
   return { ...bounds, lately, share: search.wasSlack ? 1 : search.lastShare };
