@@ -5,8 +5,9 @@ import { inspect, promisify } from "node:util";
 import { concurrency, createGate, tokenBucket } from "headgate";
 import { redisStore } from "headgate/redis";
 import { Redis } from "ioredis";
-import { Redis as Redis5 } from "ioredis5";
+import { Command as Command5, Redis as Redis5 } from "ioredis5";
 import { describe, expect, test } from "vitest";
+import { encodingEvalsha } from "../../src/stores/redis/evalsha.js";
 import { admitted, queue, remaining } from "../stores/helpers.js";
 import { startSite, stopwatch, until } from "../support/redis-site.js";
 
@@ -85,6 +86,28 @@ describe.concurrent("connections", () => {
     const forms = [` ${server.url}\r\n`, server.url.replace("redis://", ""), new URL(`${server.url}/0`)];
     for (const url of forms) await gate(["5/hour"], { store: redisStore(url) }).run(() => {});
     expect(await remaining(gate(["5/hour"], { store: redisStore(server.url) }))).toEqual([2]);
+  });
+
+  test("a URL's keyPrefix names the same keys as a client's", async (context) => {
+    const { server, gate } = await startSite(context);
+    const client = new Redis(server.url, { keyPrefix: "äpp:" });
+    context.onTestFinished(() => client.disconnect());
+    const limits = [tokenBucket({ limit: 5, per: "1h", perKey: true })];
+    const [byUrl, byClient] = [`${server.url}?keyPrefix=äpp:`, client].map((to) =>
+      gate(limits, { store: redisStore(to) }),
+    );
+    for (const one of [byUrl, byClient, byUrl]) await one.run(() => {}, { key: "é" });
+    expect((await byClient.stats({ key: "é" })).limits[0].remaining).toBe(2);
+  });
+
+  test("ioredis 5 takes the commands that the store encodes for its own connection", async (context) => {
+    const { server } = await startSite(context);
+    const client = new Redis5(server.url);
+    context.onTestFinished(() => client.disconnect());
+    const sha = await client.script("LOAD", "return KEYS[1] .. ARGV[1]");
+    const [evalsha, keys] = [encodingEvalsha(client, Command5), ["k"]];
+    for (const bytes of [[0, 255], [13, 10], [7]])
+      expect(await evalsha(sha, keys, Buffer.from(bytes))).toEqual(Buffer.from([107, ...bytes]));
   });
 
   test("gates share two, which open at first use and close with the last gate", async (context) => {

@@ -1,6 +1,7 @@
 import type { Socket } from "node:net";
 import { invalid } from "../../common/check.js";
 import { HeadgateError } from "../../common/errors.js";
+import { type Evalsha, encodingEvalsha } from "./evalsha.js";
 
 /** An ioredis `Redis` or `Cluster`, version 5 or 6. */
 export interface RedisClient {
@@ -16,6 +17,8 @@ export type Arguments = (string | number | Buffer)[];
 /** What the store uses of a client, beyond what it asks users' types to show. */
 export interface Client extends RedisClient, Record<Command, (...args: Arguments) => Promise<unknown>> {
   readonly stream?: Socket;
+  /** Only on a client that the store made from a URL. */
+  readonly quickEvalsha?: Evalsha;
   readonly options: { password?: string | null };
   connect(): Promise<void>;
   disconnect(): void;
@@ -71,11 +74,12 @@ async function createClient(source: Source): Promise<Client> {
     return model.duplicate(OWN_OPTIONS);
   }
   const url = checkUrl(source);
-  const { Redis } = await import("ioredis").catch((cause) => {
+  const { Command, Redis } = await import("ioredis").catch((cause) => {
     throw new HeadgateError("HEADGATE_STORE_UNAVAILABLE", "redisStore needs ioredis: npm install ioredis", { cause });
   });
   try {
-    return new Redis(url, OWN_OPTIONS) as unknown as Client;
+    const client = new Redis(url, OWN_OPTIONS);
+    return Object.assign(client, { quickEvalsha: encodingEvalsha(client, Command) }) as unknown as Client;
   } catch {
     throw invalid("redisStore cannot read its URL: write a % in the password as %25");
   }

@@ -53,7 +53,8 @@ export class Connection {
   }
 
   async call(command: Command, args: Arguments): Promise<unknown> {
-    return this.send(this.readyClient() ?? (await this.connect()), command, args);
+    const client = this.readyClient() ?? (await this.connect());
+    return this.watch(client, client[command](...args));
   }
 
   /** For tidying up, and only if Redis is at hand: what stays expires by itself. */
@@ -61,7 +62,7 @@ export class Connection {
     const client = this.readyClient();
     if (client?.status !== "ready") return;
     const keepAlive = setInterval(() => {}, HUNG_MS);
-    await this.send(client, command, args).catch(() => {});
+    await this.watch(client, client[command](...args)).catch(() => {});
     clearInterval(keepAlive);
   }
 
@@ -100,16 +101,18 @@ export class Connection {
   }
 
   private runOn(client: Client, keys: string[], request: Buffer): Promise<Buffer> {
-    return this.send(client, "evalshaBuffer", [SCRIPT_SHA, keys.length, ...keys, request]).catch((error: Error) => {
+    const replying =
+      client.quickEvalsha?.(SCRIPT_SHA, keys, request) ??
+      client.evalshaBuffer(SCRIPT_SHA, keys.length, ...keys, request);
+    return this.watch(client, replying).catch((error: Error) => {
       if (!error.message.startsWith("NOSCRIPT")) throw error;
-      return this.send(client, "evalBuffer", [SCRIPT, keys.length, ...keys, request]);
+      return this.watch(client, client.evalBuffer(SCRIPT, keys.length, ...keys, request));
     }) as Promise<Buffer>;
   }
 
-  private send(client: Client, command: Command, args: Arguments): Promise<unknown> {
+  /** Settles as the command does, or when its connection is given up. */
+  private watch(client: Client, replying: Promise<unknown>): Promise<unknown> {
     return new Promise((resolve, reject) => {
-      // First, so that Redis is at work during the rest.
-      const replying = client[command](...args);
       const pending = { client, sentAt: monotonicNow(), reject };
       this.pending.add(pending);
       if (!this.watchdog.isSet) this.watchdog.set(pending.sentAt + HUNG_MS);

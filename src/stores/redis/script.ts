@@ -17,6 +17,7 @@ import {
 import { PRESENCE_MS } from "../presence.js";
 import admission from "./lua/admission.lua?raw";
 import asks from "./lua/asks.lua?raw";
+import decoding from "./lua/decoding.lua?raw";
 import exchange from "./lua/exchange.lua?raw";
 import holds from "./lua/holds.lua?raw";
 import lasting from "./lua/lasting.lua?raw";
@@ -90,6 +91,7 @@ const branches = Object.entries(MODULES).map(([name, source]) => `if name == "${
 export const SCRIPT = `${prelude}
 ${opening}
 ${loneBucket}
+${decoding}
 local function build(name)
 ${branches.join("else")}end
 end

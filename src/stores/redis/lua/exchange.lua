@@ -40,7 +40,7 @@ if gate and now - seenAt > GRACE_MS then
 end
 reapBefore = now < graceUntil and now - LONGEST_GRACE_MS or now
 
--- The whole gate's record follows the header.
+-- The whole gate's record is either open, as `gateScope`, or the bytes `wholeGate`.
 local reply, opened, gateScope, wakeups = {}, nil, nil, nil
 local wholeGate, wholeGateUntil, mattersUntil
 local isQuiet = gate and not isLost and closedUntil <= now and sweepAt > now

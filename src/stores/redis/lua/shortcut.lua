@@ -1,4 +1,4 @@
--- The reducer's rule for the commonest exchange, at half its cost: one ask of the whole gate's rate limits, all of
+-- The reducer's rule for a common exchange, at half its cost: one ask of the whole gate's rate limits, all of
 -- which fits, with no pause, line, learning, calendar or call on its way. See scope.lua for the record.
 -- Returns the new record, when it expires and until when the charge matters; or nothing, to have it done in full.
 return function(bytes, at, limits, gate, reply)

@@ -1,0 +1,61 @@
+import { tokenBucket } from "headgate";
+import { describe, test } from "vitest";
+import { remaining } from "../stores/helpers.js";
+import { startSite } from "../support/redis-site.js";
+
+const LIMITS = [tokenBucket({ limit: 10, per: "1h" })];
+const call = (gate) => gate.run(() => {});
+
+/** A gate that has made three calls. */
+async function warmUp(context) {
+  const site = await startSite(context);
+  const one = site.gate(LIMITS);
+  for (let calls = 0; calls < 3; calls++) await call(one);
+  return { ...site, one };
+}
+
+// The script has a way of its own for such a gate, which must keep every promise.
+describe.concurrent("a gate with one token bucket", () => {
+  test("charges once for a request that is delivered twice", async (context) => {
+    const { one, proxy } = await warmUp(context);
+    proxy.once("lose reply");
+    await call(one);
+    proxy.once("delay");
+    await call(one);
+    await call(one);
+    await proxy.delayed[0]();
+    context.expect(await remaining(one)).toEqual([4]);
+  });
+
+  test("restores its usage after FLUSHALL, though a newcomer has made the keys again", async (context) => {
+    const { one, gate, server } = await warmUp(context);
+    await server.call("flushall");
+    await call(gate(LIMITS));
+    await call(one);
+    context.expect(await remaining(one)).toEqual([5]);
+  });
+
+  test("restores its usage when its record is rolled back", async (context) => {
+    const { one, server } = await warmUp(context);
+    await server.call("copy", "headgate:{vendor}", "older");
+    await call(one);
+    await call(one);
+    await server.call("rename", "older", "headgate:{vendor}");
+    await call(one);
+    context.expect(await remaining(one)).toEqual([4]);
+  });
+
+  test("keeps its keys until the bucket has refilled, and no longer", async (context) => {
+    const { one, server } = await warmUp(context);
+    const [reply] = await server.call("keys", "*:worker:*");
+    const minutesOf = async (key) => Math.round((await server.call("pttl", key)) / 60_000);
+    const keys = ["headgate:{vendor}", "headgate:{vendor}:about", reply];
+    context.expect(await Promise.all(keys.map(minutesOf))).toEqual([18, 18, 5]);
+  });
+
+  test("refuses a record that has changed to a newer format", async (context) => {
+    const { one, server } = await warmUp(context);
+    await server.call("setrange", "headgate:{vendor}", 0, "HG2:");
+    await context.expect(call(one)).rejects.toThrow(/format 2/);
+  });
+});
