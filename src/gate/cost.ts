@@ -8,7 +8,8 @@ export const ONE_REQUEST: Amounts = { requests: 1 };
 export function readCost(cost: unknown, base: Amounts = {}): Amounts {
   if (typeof cost === "number") return { ...base, requests: checkAmount(cost, "cost") };
   if (!isRecord(cost)) throw invalid(`cost must be a number, or amounts such as { tokens: 1200 }, got ${show(cost)}`);
-  const amounts = { ...base };
+  // A spread would make adding a unit several times slower.
+  const amounts: Record<string, number> = Object.assign({}, base);
   for (const unit of Object.keys(cost)) {
     if (unit in Object.prototype) throw invalid(`cost cannot have a unit named ${show(unit)}`);
     if (base[unit] === undefined) checkSpelling(unit, cost, base);

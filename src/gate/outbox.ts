@@ -2,7 +2,7 @@ import { Alarm, monotonicNow } from "../common/clock.js";
 import { SteadyMap } from "../common/steady-map.js";
 import { periodAt } from "../limits/calendar.js";
 import type { Limit } from "../limits/limit.js";
-import { type Landing, RENEW_MS, type Reply, type Scope, type Shortcut, type Update } from "../stores/contract.js";
+import { RENEW_MS, type Reply, type Scope, type Update, type UsageUpdate } from "../stores/contract.js";
 
 /** What this worker's running calls hold of one leased limit. */
 export interface Holding {
@@ -12,6 +12,10 @@ export interface Holding {
   at: number;
   amount: number;
   calls: number;
+}
+
+function stateOf({ scope, limit, amount, at }: Holding): UsageUpdate {
+  return { op: "hold", scope, limit, amount, at };
 }
 
 interface Waiter {
@@ -50,6 +54,13 @@ export class Parcel {
   }
 }
 
+export interface OutboxHost {
+  /** Tells the store without an exchange and returns its time, if that can be done. */
+  sendNow(update: UsageUpdate): number | undefined;
+  /** Says that there is something to send. */
+  kick(): void;
+}
+
 /** Gathers what the store has yet to hear, and keeps this worker's leases alive. */
 export class Outbox {
   /** Scopes where something in the next parcel makes room. */
@@ -59,12 +70,11 @@ export class Outbox {
   private readonly changed = new Set<Holding>();
   private readonly renewal: Alarm | undefined;
 
-  /** `renewed` is given where leases expire, and is called when renewals are ready to send. */
   constructor(
-    private readonly shortcut: Shortcut | undefined,
-    renewed: (() => void) | undefined,
+    private readonly host: OutboxHost,
+    leasesExpire: boolean,
   ) {
-    this.renewal = renewed && new Alarm(() => this.renew(renewed), false);
+    this.renewal = leasesExpire ? new Alarm(() => this.renew(), false) : undefined;
   }
 
   get isEmpty(): boolean {
@@ -82,12 +92,10 @@ export class Outbox {
   }
 
   /** Returns the store's time if it could be told at once. */
-  land(landing: Landing): number | undefined {
-    const now = this.isEmpty ? this.shortcut?.land(landing, monotonicNow()) : undefined;
-    if (now !== undefined) return now;
-    const { scope, limit, amount, at } = landing;
-    this.next.updates.push({ op: "land", scope, limit, amount, at });
-    return undefined;
+  send(update: UsageUpdate): number | undefined {
+    const now = this.host.sendNow(update);
+    if (now === undefined) this.next.updates.push(update);
+    return now;
   }
 
   /** Notes what the store has granted. It knows already, so nothing is sent. */
@@ -109,7 +117,8 @@ export class Outbox {
     holding.calls--;
     holding.amount = holding.calls === 0 ? 0 : holding.amount - amount;
     this.freed.add(holding.scope.id);
-    this.restate(holding);
+    if (this.host.sendNow(stateOf(holding)) !== undefined) this.forgetIfEmpty(holding);
+    else this.restate(holding);
   }
 
   /** Call only between exchanges, when the holdings account for every grant. */
@@ -120,14 +129,18 @@ export class Outbox {
     this.parcel = undefined;
     const updates = parcel.updates.map((update) => (typeof update === "function" ? update() : update));
     for (const command of parcel.commands) updates.push(command);
-    for (const { id, scope, limit, amount, at, calls } of this.changed) {
-      updates.push({ op: "hold", scope, limit, amount, at });
-      if (calls === 0) this.holdings.delete(id);
+    for (const holding of this.changed) {
+      updates.push(stateOf(holding));
+      this.forgetIfEmpty(holding);
     }
     // Even an empty set allocates a new table when it is cleared.
     if (this.changed.size > 0) this.changed.clear();
     if (this.holdings.size === 0) this.renewal?.clear();
     return { parcel, updates };
+  }
+
+  private forgetIfEmpty({ id, calls }: Holding): void {
+    if (calls === 0) this.holdings.delete(id);
   }
 
   private restate(holding: Holding): void {
@@ -140,8 +153,8 @@ export class Outbox {
     this.renewal?.set(monotonicNow() + RENEW_MS);
   }
 
-  private renew(renewed: () => void): void {
+  private renew(): void {
     this.restateAll();
-    renewed();
+    this.host.kick();
   }
 }

@@ -53,10 +53,11 @@ export class Receipt {
   /** The call has reached the upstream. With `onlyProbes` it may not have, but no answer will come. */
   land(onlyProbes = false): void {
     for (const line of this.lines) {
-      const isProbe = line.limit.kind === "ramp" || line.limit.kind === "quota";
+      const { scope, limit, amount, at } = line;
+      const isProbe = limit.kind === "ramp" || limit.kind === "quota";
       if (line.isLanded || (onlyProbes && !isProbe)) continue;
-      this.noteLanding(line, this.outbox.land(line));
-      if (isProbe) this.outbox.freed.add(line.scope.id);
+      this.noteLanding(line, this.outbox.send({ op: "land", scope, limit, amount, at }));
+      if (isProbe) this.outbox.freed.add(scope.id);
     }
   }
 

@@ -28,6 +28,8 @@ export interface Route {
   readonly hasBudget: boolean;
 }
 
+const LIKE_REQUESTS = /^re[qu]{1,2}(u?e?st?s?|uets)?$/i;
+
 function readLimits(inputs: unknown): LimitDefinition[] {
   if (!Array.isArray(inputs)) throw invalid(`limits must be an array, such as ["100/min"], got ${show(inputs)}`);
   const names = new Set<string>();
@@ -160,7 +162,7 @@ export class Rules {
     }
     // Requests alone have a default, so a misspelling of that unit would otherwise go unnoticed.
     for (const unit in cost) {
-      if (unit === "requests" || !/^re[qu]{1,2}(u?e?st?s?|uets)?$/i.test(unit) || this.units.includes(unit)) continue;
+      if (unit === "requests" || this.units.includes(unit) || !LIKE_REQUESTS.test(unit)) continue;
       throw invalid(`cost has the unit ${show(unit)}; the unit for calls is "requests"`, this.gate);
     }
   }

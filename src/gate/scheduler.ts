@@ -1,6 +1,6 @@
 import { Alarm, FOREVER, monotonicNow } from "../common/clock.js";
 import type { HeadgateError } from "../common/errors.js";
-import type { Reply, Shortcut, Store, Update } from "../stores/contract.js";
+import type { Reply, Shortcut, Store, Update, UsageUpdate } from "../stores/contract.js";
 import { Answers } from "./answers.js";
 import type { Call } from "./call.js";
 import type { Events } from "./events.js";
@@ -9,7 +9,7 @@ import { type Group, groupCalls } from "./groups.js";
 import { keyOf } from "./keys.js";
 import { Lessons } from "./learning/lessons.js";
 import { Link, type LinkHost } from "./link.js";
-import { Outbox } from "./outbox.js";
+import { Outbox, type OutboxHost } from "./outbox.js";
 import { Patience } from "./patience.js";
 import type { Grant } from "./receipt.js";
 import { closed } from "./refusals.js";
@@ -28,7 +28,7 @@ export interface CallHandler {
 }
 
 /** Talks to the store, one exchange at a time: sends what has happened, asks for the next calls, and starts those granted. */
-export class Scheduler implements LinkHost, RoomHost {
+export class Scheduler implements LinkHost, OutboxHost, RoomHost {
   readonly room: WaitingRoom;
   readonly outbox: Outbox;
   readonly lessons: Lessons;
@@ -57,7 +57,7 @@ export class Scheduler implements LinkHost, RoomHost {
     this.room = new WaitingRoom(gate, queue, this);
     this.link = new Link(gate, store, this, events);
     this.shortcut = this.link.session.shortcut;
-    this.outbox = new Outbox(this.shortcut, store.isShared ? () => this.kick() : undefined);
+    this.outbox = new Outbox(this, store.isShared);
     this.lessons = new Lessons(this.outbox, this.clock, events);
     this.answers = new Answers(gate, this.room, this.outbox, (call, route, grant) => {
       if (call.terms.isRemote) this.patience.sent(monotonicNow());
@@ -74,6 +74,11 @@ export class Scheduler implements LinkHost, RoomHost {
     if (now === undefined) return undefined;
     if (isRemote) this.patience.sent(time);
     return { now, wall: now, learned: undefined, patienceMs };
+  }
+
+  sendNow(update: UsageUpdate): number | undefined {
+    // Updates keep their order, and during an exchange the outbox may not know of the latest grant.
+    return this.flight || !this.outbox.isEmpty ? undefined : this.shortcut?.update(update, monotonicNow());
   }
 
   submit(call: Call, route: Route, isRetry: boolean, now: number): void {

@@ -32,12 +32,12 @@ export interface Session {
 }
 
 /**
- * The two commonest operations, without an exchange. `admit` and `land` take the monotonic time and return the store's.
+ * The commonest operations, without an exchange. `admit` and `update` take the monotonic time and return the store's.
  * Undefined says that nothing was done, and that it takes an exchange after all.
  */
 export interface Shortcut {
   prepare(scopes: readonly Scope[], demand: Demand): QuickAsk | undefined;
-  land(landing: Landing, monotonicTime: number): number | undefined;
+  update(update: UsageUpdate, monotonicTime: number): number | undefined;
 }
 
 /** An ask for one call, which may be made any number of times. */
@@ -75,17 +75,9 @@ export interface Ask extends Demand {
   waits: boolean;
 }
 
-/** A call that was to land by `at` has reached the upstream. */
-export interface Landing {
-  scope: Scope;
-  limit: Limit;
-  amount: number;
-  at: number;
-}
-
 /** Times in updates are on the limit's clock: `wall` for a calendar limit, `now` for the rest. */
 export type Update = { scope: Scope } & (
-  | ({ op: "land" } & Landing)
+  | { op: "land"; limit: Limit; amount: number; at: number }
   /** `at` is when the charge lands at the latest; with `landed`, it has landed by now. */
   | { op: "settle"; limit: Limit; from: number; to: number; at: number; landed: boolean }
   | { op: "charge"; limit: Limit; amount: number }
@@ -103,6 +95,8 @@ export type Update = { scope: Scope } & (
    */
   | { op: "learn"; ifVersion: string; knowledge: Knowledge; pauseMs?: number }
 );
+
+export type UsageUpdate = Extract<Update, { limit: Limit }>;
 
 /** What workers have learned about an upstream. The store enforces it; the policy behind it is the gate's. */
 export interface Knowledge {

@@ -1,16 +1,17 @@
 import { FOREVER } from "../common/clock.js";
 import { withGrant } from "../limits/holders.js";
 import { amountFor, type Demand, isLeased, type Limit, landingDelayMs } from "../limits/limit.js";
-import { charge, land, waitMs } from "../limits/usage.js";
-import type { Landing, QuickAsk, Scope, Shortcut } from "./contract.js";
+import { charge, waitMs } from "../limits/usage.js";
+import type { QuickAsk, Scope, Shortcut, UsageUpdate } from "./contract.js";
 import type { MemoryRecords } from "./memory-records.js";
-import { createRecord, keep, type ScopeRecord, usageOf } from "./scope-record.js";
+import { createRecord, keep, prune, type ScopeRecord, usageOf } from "./scope-record.js";
+import { applyToUsage, type Sender } from "./updates.js";
 
 /** The reducer's rules for the common case: no budget, calendar, pause, line or learning. */
 export class MemoryShortcut implements Shortcut {
   constructor(
     private readonly records: MemoryRecords,
-    private readonly worker: string,
+    private readonly sender: Sender,
   ) {}
 
   prepare(scopes: readonly Scope[], demand: Demand): QuickAsk | undefined {
@@ -22,8 +23,8 @@ export class MemoryShortcut implements Shortcut {
         const limit = limits[index] as Limit;
         const amount = amountFor(limit, demand);
         if (amount === undefined) continue;
-        if (limit.calendar || limit.kind === "budget") return undefined;
-        const holder = isLeased(limit) ? this.worker : undefined;
+        if (!isSimple(limit)) return undefined;
+        const holder = isLeased(limit) ? this.sender.worker : undefined;
         steps = new LimitStep(limit, amount, landingDelayMs(limit, demand), holder, steps);
       }
       wider = new ScopeStep(this.records, id, steps);
@@ -31,15 +32,24 @@ export class MemoryShortcut implements Shortcut {
     return wider;
   }
 
-  land({ scope, limit, amount, at }: Landing, monotonicTime: number): number | undefined {
+  update(update: UsageUpdate, monotonicTime: number): number | undefined {
+    const { scope, limit } = update;
     const now = monotonicTime + this.records.epoch;
     const record = this.records.get(scope.id);
-    if (!record || needsReducer(record, now) || limit.calendar) return undefined;
+    if (!record || needsReducer(record, now) || !isSimple(limit)) return undefined;
     const usage = usageOf(record, limit, now);
-    land(usage, limit, now, amount, at);
+    applyToUsage(usage, update, now, this.sender);
     keep(record, usage, limit, now, now);
+    // A record that held a slot now has an end in sight.
+    if (record.expiresAt >= FOREVER) prune(record, now);
+    if (record.expiresAt > now) this.records.set(scope.id, record);
+    else this.records.delete(scope.id);
     return now;
   }
+}
+
+function isSimple({ calendar, kind }: Limit): boolean {
+  return !calendar && kind !== "budget";
 }
 
 function needsReducer(record: ScopeRecord, now: number): boolean {

@@ -15,7 +15,7 @@ class MemorySession implements Session {
     private readonly records: MemoryRecords,
     wake: Wake,
   ) {
-    this.shortcut = new MemoryShortcut(records, this.worker);
+    this.shortcut = new MemoryShortcut(records, { worker: this.worker, leaseEndsAt: FOREVER });
     // A gate that was alone took no tickets. It must ask again to get in line.
     if (records.workers.size === 1) for (const wakeOther of records.workers.values()) wakeOther();
     records.workers.set(this.worker, wake);

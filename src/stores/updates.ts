@@ -1,7 +1,7 @@
 import { FOREVER } from "../common/clock.js";
 import { withHolder } from "../limits/holders.js";
-import { charge, isPastPeriod, land, observe, settle } from "../limits/usage.js";
-import type { Update } from "./contract.js";
+import { charge, isPastPeriod, land, observe, settle, type Usage } from "../limits/usage.js";
+import type { Update, UsageUpdate } from "./contract.js";
 import type { Conditions, OpenScope } from "./open-scope.js";
 import { timeFor } from "./scope-record.js";
 
@@ -29,15 +29,16 @@ export function applyUpdate(open: OpenScope, update: Update, conditions: Conditi
       return true;
     }
     default:
-      applyToUsage(open, update, conditions);
+      applyToUsage(open.usage(update.limit), update, timeFor(update.limit, conditions), conditions);
       return true;
   }
 }
 
-function applyToUsage(open: OpenScope, update: Extract<Update, { limit: unknown }>, conditions: Conditions): void {
+/** Who sends an update, and until when what it holds is leased. */
+export type Sender = Pick<Conditions, "worker" | "leaseEndsAt">;
+
+export function applyToUsage(usage: Usage, update: UsageUpdate, now: number, { worker, leaseEndsAt }: Sender): void {
   const { limit } = update;
-  const usage = open.usage(limit);
-  const now = timeFor(limit, conditions);
   switch (update.op) {
     case "land":
       land(usage, limit, now, update.amount, update.at);
@@ -51,10 +52,8 @@ function applyToUsage(open: OpenScope, update: Extract<Update, { limit: unknown 
     case "observe":
       observe(usage, limit, now, update);
       break;
-    case "hold": {
+    case "hold":
       if (isPastPeriod(usage, limit, now, update.at)) break;
-      const { worker, leaseEndsAt } = conditions;
       usage.holders = withHolder(usage.holders, { worker, amount: update.amount, expiresAt: leaseEndsAt });
-    }
   }
 }

@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { budget, concurrency, createGate } from "headgate";
 import { describe, expect, test, vi } from "vitest";
-import { advance, now, results, STORES, submit, submitMany, useTimeline, watch } from "./timeline.js";
+import { advance, now, results, STORES, submit, submitMany, useTimeline } from "./timeline.js";
 
 useTimeline();
 
@@ -106,11 +106,11 @@ describe.each(STORES)("events %s", (_name, makeGate) => {
 
   test("a listener can make calls", async () => {
     const gate = makeGate({ limits: ["2/s", concurrency({ limit: 1 })] });
-    const calls = [];
-    gate.on("finished", () => calls.length < 4 && calls.push(watch(gate.run(now))));
+    const starts = [];
+    gate.on("finished", () => starts.length < 4 && gate.run(() => starts.push(now())));
     submit(gate);
-    await advance(2000);
-    expect(results(calls)).toEqual([0, 1000, 1000, 2000]);
+    await advance(5000);
+    expect(starts).toEqual([0, 1000, 1000, 2000]);
   });
 
   test("each use of on is removed by itself", async () => {
