@@ -5,6 +5,16 @@ import type { Feedback } from "./types.js";
 /** A longer wait is more likely a mistake or a ban than a throttle. It is the caller's to judge, so nothing pauses. */
 export const LONGEST_PAUSE_MS = DAY_MS;
 
+/** What most replies come to. */
+export const UNREMARKABLE: Required<Feedback> = {
+  throttled: false,
+  retry: false,
+  waitMs: null,
+  quotas: [],
+  failed: false,
+  across: null,
+};
+
 const FIELDS = ["throttled", "retry", "waitMs", "quotas", "failed", "across"];
 const BOOLEANS = [true, false];
 
@@ -29,6 +39,7 @@ function checkQuotas(quotas: unknown): void {
 export const unlisted = new WeakMap<object, Pick<Feedback, "failed" | "across">>();
 
 export function readFeedback(feedback: Feedback): Required<Feedback> {
+  if (feedback === UNREMARKABLE) return UNREMARKABLE;
   checkOptions(feedback, FIELDS, "report");
   const { throttled = false, retry = throttled, waitMs = null, quotas = [] } = feedback;
   const carried = unlisted.get(quotas);

@@ -5,7 +5,7 @@ import { type Amounts, unitFor } from "../limits/limit.js";
 import { readCost } from "./cost.js";
 import { warn } from "./events.js";
 import { LONGEST_PAUSE_MS, readFeedback } from "./feedback.js";
-import { learnFrom } from "./learning/learn.js";
+import { learnFrom, mayTeach } from "./learning/learn.js";
 import { type Grant, Receipt } from "./receipt.js";
 import type { Route } from "./rules.js";
 import type { Runner } from "./runner.js";
@@ -142,8 +142,10 @@ export class GatePermit implements Permit, Ending {
     const now = monotonicNow();
     const latencyMs = Math.max(0, scheduler.clock.now(now) - grant.now);
     const receipt = this.charges();
-    const scope = runner.rules.upstreamScope(route, terms);
-    learnFrom({ route, scope, cost: terms.cost, grant, receipt, feedback, hasFailed, latencyMs }, scheduler);
+    if (mayTeach(route, grant, feedback)) {
+      const scope = runner.rules.upstreamScope(route, terms);
+      learnFrom({ route, scope, cost: terms.cost, grant, receipt, feedback, hasFailed, latencyMs }, scheduler);
+    }
     // A request that failed on its way may still arrive.
     const isAnswered = feedback !== undefined || !hasFailed;
     receipt.land(!isAnswered);

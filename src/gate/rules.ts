@@ -25,6 +25,7 @@ export interface Route {
   /** Every limit, with those that the store need not hear of: unlimited ones, and those of size 0. */
   readonly applied: readonly Applied[];
   readonly isLeased: boolean;
+  readonly isAdaptive: boolean;
   readonly hasBudget: boolean;
 }
 
@@ -188,6 +189,7 @@ export class Rules {
           : [...keyScopeIds(id, key).map(scopeOf), ...this.keyless.scopes],
       applied,
       isLeased: applied.some(({ limit }) => isLeased(limit) && isCounted(limit)),
+      isAdaptive: applied.some(({ limit }) => limit.maxSize !== undefined),
       hasBudget: applied.some(({ limit }) => limit.kind === "budget"),
     };
   }

@@ -108,6 +108,7 @@ function expectLanding(usage: Usage, amount: number, landsAt: number): void {
   let index = landing.length;
   while (index > 0 && (landing[index - 2] as number) > landsAt) index -= 2;
   if (index > 0 && landing[index - 2] === landsAt) landing[index - 1] = (landing[index - 1] as number) + amount;
+  else if (index === landing.length) landing.push(landsAt, amount);
   else landing.splice(index, 0, landsAt, amount);
 }
 

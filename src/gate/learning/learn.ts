@@ -26,6 +26,11 @@ export interface Outcome {
   latencyMs: number;
 }
 
+/** Most calls do not: nothing is being learned, and the upstream names no limit. */
+export function mayTeach(route: Route, grant: Grant, feedback: Required<Feedback> | undefined): boolean {
+  return route.isAdaptive || grant.learned !== undefined || Boolean(feedback?.throttled || feedback?.quotas.length);
+}
+
 export function learnFrom(outcome: Outcome, scheduler: Scheduler): void {
   const { outbox, lessons } = scheduler;
   const { scope, grant, feedback } = outcome;

@@ -1,6 +1,6 @@
 import { invalid, isRecord, show } from "../../common/check.js";
 import { DAY_MS } from "../../common/duration.js";
-import { readFeedback } from "../../gate/feedback.js";
+import { readFeedback, UNREMARKABLE } from "../../gate/feedback.js";
 import type { Feedback } from "../../gate/types.js";
 import type { Preset, ResponseHead } from "../preset.js";
 import { dateIn } from "./dates.js";
@@ -44,15 +44,6 @@ function corrected(standard: Required<Feedback>, correction: Feedback): Required
   const given: Feedback = Object.fromEntries(Object.entries(correction).filter(([, value]) => value !== undefined));
   return readFeedback({ ...standard, retry: given.throttled ?? standard.retry, ...given });
 }
-
-const UNREMARKABLE: Required<Feedback> = {
-  throttled: false,
-  retry: false,
-  waitMs: null,
-  quotas: [],
-  failed: false,
-  across: null,
-};
 
 /** The whole reading as plain data, from arguments that are known to be good. */
 export function feedbackFrom(
