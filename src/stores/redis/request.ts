@@ -4,6 +4,7 @@ import { DEADLINE_MS } from "./protocol.js";
 
 /** What the worker knows as it sends a request. Times are the store's, except for the deadline. */
 export interface Standing {
+  /** Its id, encoded once. */
   worker: Buffer;
   /** The sequence number of the last reply. */
   acknowledged: number;

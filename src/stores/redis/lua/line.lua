@@ -72,6 +72,7 @@ local function takeTicket(scope, cost, calls, askAgainMs)
   scope.line = line
 end
 
+-- When this worker asks again, unless it is woken.
 local function nextAskMs(line, hold)
   local length, ahead, waitMs = line and lengthOf(line) or 0, line and placeOf(line) - 1 or 0, hold.askAgainMs
   local pacedMs = ahead < FRONT_OF_LINE and 0 or hold.scopeWaitMs + ahead * length * PACE_MS

@@ -14,7 +14,7 @@ worker, sequence, acknowledged, knownEpoch, gateKeptUntil, replyKeptUntil, known
   followsOutage, checksServer, checksEviction, loneAmount, isErrand, hasBudget, hasLease,
   limitCount, formCount, updateCount, askCount, readCount, at = read("<sddddddddBBBdBBBI4I4I4I4I4", bytes)
 
-local gate, lastReply = fetch(GATE), fetch(LAST_REPLY)
+local lastReply = fetch(LAST_REPLY)
 local lastSequence = lastReply and read("<d", lastReply, #STAMP + 1) or 0
 if lastSequence == sequence then return lastReply:sub(#STAMP + 9) end
 
@@ -23,6 +23,7 @@ wall = clock[1] * 1000 + clock[2] / 1000
 -- A copy that lingered in the network must not run once the reply that would give it away has expired.
 if sequence < lastSequence or wall > deadline then return write("<Bd", STATUS_LATE, wall) end
 
+local gate = fetch(GATE)
 -- `skew` grows when the clock is set back, so that the store's time runs on from where it was.
 local serverId, survivedUntil, seenAt, skew, closedUntil, graceUntil, keptUntil, sweepAt, ownUntil =
   0, 0, 0, 0, 0, 0, 0, INFINITY, 0
