@@ -46,7 +46,7 @@ describe.concurrent("a gate with one token bucket", () => {
   });
 
   test("keeps its keys until the bucket has refilled, and no longer", async (context) => {
-    const { one, server } = await warmUp(context);
+    const { server } = await warmUp(context);
     const [reply] = await server.call("keys", "*:worker:*");
     const minutesOf = async (key) => Math.round((await server.call("pttl", key)) / 60_000);
     const keys = ["headgate:{vendor}", "headgate:{vendor}:about", reply];

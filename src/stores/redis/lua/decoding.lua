@@ -1,6 +1,7 @@
 -- What every module can see of records, limits and costs. It comes after lone-bucket.lua, which needs none of it.
 
--- The record that begins at `at` in a stored value, if any. Lua reads all of each string that it makes, so a copy is dear.
+-- The record that begins at `at` in a stored value, if any. It is not cut out first:
+-- Lua hashes every byte of each string that it makes, and such copies are most of what a long record costs.
 local function recordIn(stored, at)
   if stored and #stored >= at then return (select(2, cmsgpack.unpack_one(stored, at - 1))) end
 end

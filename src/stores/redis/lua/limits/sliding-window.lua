@@ -58,7 +58,8 @@ return {
     log.used = log.used + amount
     if log.lastAmount > 0 then
       local slotMs = limit.perMs / SLOTS
-      local isCrowded = (#log.older + #log.added) / ENTRY_BYTES + 1 >= EXACT_ENTRIES or limit.size > amount * EXACT_ENTRIES
+      local entries = (#log.older + #log.added) / ENTRY_BYTES + 1
+      local isCrowded = entries >= EXACT_ENTRIES or limit.size > amount * EXACT_ENTRIES
       if log.lastTime == time or (isCrowded and floor(log.lastTime / slotMs) == floor(time / slotMs)) then
         amount = log.lastAmount + amount
       else
