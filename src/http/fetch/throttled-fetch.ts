@@ -30,9 +30,11 @@ export function throttledFetch(options: ThrottledFetchOptions = {}): ThrottledFe
   const exchange = throttler(readPolicy(options));
   return (input, init) => {
     try {
-      const url = urlTextOf(input);
-      const origin = httpOriginOf(url);
+      const text = urlTextOf(input);
+      const origin = httpOriginOf(text);
       if (!origin) return fetch(input, init);
+      // A custom fetch may sign or match the URL, so it gets it as it goes on the wire. The global one parses it anyway.
+      const url = fetch === globalFetch ? text : new URL(text).href;
       return exchange(new FetchCall(fetch, url, origin, input, init ?? {})).then(toResponse);
     } catch (error) {
       return Promise.reject(error);

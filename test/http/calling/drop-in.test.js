@@ -113,6 +113,15 @@ describe.concurrent("as a fetch", () => {
     expect(await (await throttledFetch({ gate })("data:,free")).text()).toBe("free");
   });
 
+  test("a custom fetch gets the URL as it goes on the wire, so that it can sign it", async ({ serve }) => {
+    const { url, seen } = await serve(ok);
+    const signing = (href, init) => fetch(href, { ...init, headers: { "x-signed": href } });
+    const call = throttledFetch({ fetch: signing });
+    for (const written of [url.slice(0, -1), `${url}a b?q=café`, `${url}v1/../v2`, `${url}last\n`]) await call(written);
+    const paths = ["", "a%20b?q=caf%C3%A9", "v2", "last"];
+    expect(seen).toMatchObject(paths.map((path) => ({ url: `/${path}`, headers: { "x-signed": url + path } })));
+  });
+
   test("a URL that begins like the one before it is judged by its own origin", async () => {
     const refusal = () => new Response(null, { status: 429, headers: { "retry-after": "3600" } });
     const call = throttledFetch({ retries: 0, fetch: async () => refusal() });
