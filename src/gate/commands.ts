@@ -83,7 +83,7 @@ export function setRules(runner: Runner, rules: Rules): void {
       }
     }
   }
-  scheduler.wake();
+  scheduler.reopen();
   scheduler.kick();
 }
 

@@ -18,6 +18,7 @@ import { StoreClock } from "./store-clock.js";
 import type { Terms } from "./terms.js";
 import type { QueueOptions } from "./types.js";
 import { type RoomHost, WaitingRoom } from "./waiting-room.js";
+import { Wakeups } from "./wakeups.js";
 
 const SMALLEST_BATCH = 16;
 const LARGEST_BATCH = 1024;
@@ -40,6 +41,7 @@ export class Scheduler implements LinkHost, OutboxHost, RoomHost {
   private readonly answers: Answers;
   private readonly isShared: boolean;
   private readonly alarm = new Alarm(() => this.ring());
+  private readonly wakeups = new Wakeups((scopeId) => this.reopen(scopeId));
   private flight: Flight | undefined;
   private isPumping = false;
   private isKicked = false;
@@ -129,6 +131,11 @@ export class Scheduler implements LinkHost, OutboxHost, RoomHost {
   }
 
   wake(scopeId?: string): void {
+    this.wakeups.hear(scopeId);
+  }
+
+  /** Asks again about the calls held in a scope, or in any. */
+  reopen(scopeId?: string): void {
     this.flight?.woken.push(scopeId);
     this.room.reopen(scopeId);
     this.kickSoon();
@@ -243,6 +250,7 @@ export class Scheduler implements LinkHost, OutboxHost, RoomHost {
     const { groups, parcel, sentAt, woken } = this.flight as Flight;
     const receivedAt = monotonicNow();
     const freshUntil = this.clock.observe(reply.now, sentAt, receivedAt);
+    this.wakeups.review(reply, receivedAt);
     parcel.deliver(reply);
     this.lessons.review(reply);
     const decided = this.answers.apply(groups, reply, receivedAt, this.isShared ? freshUntil : FOREVER);
