@@ -19,7 +19,7 @@ const FIGURES = [
 
 function measureOne(limiter, column) {
   return using(startRedis(), async ({ url }) => {
-    const job = { limiter, store: url, callers: CALLERS[column], warmUpMs: 700, durationMs: 1000 };
+    const job = { limiter, store: url, callers: CALLERS[column], warmUpMs: 2000, durationMs: 2000 };
     const [{ perSecond, redisMicroseconds, redisCommands }] = await inFreshProcesses("throughput.js", job);
     return { perSecond, cpu: redisMicroseconds, commands: redisCommands };
   });

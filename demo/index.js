@@ -2,9 +2,9 @@ import { randomUUID } from "node:crypto";
 import { parseArgs } from "node:util";
 import { createGate } from "headgate";
 import { runFleet } from "../bench/support/fleet.js";
-import { openStore } from "../bench/support/headgate-client.js";
 import { using } from "../bench/support/scenarios.js";
 import { startStrictLog } from "../bench/support/upstreams.js";
+import { openStore } from "../test/support/open-store.js";
 import { printResults, showProgress } from "./display.js";
 
 const USAGE = "Usage: npm run demo -- [redis://host:port] [--seconds N]";

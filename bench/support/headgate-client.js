@@ -1,14 +1,8 @@
 import * as headgate from "headgate";
+import { openStore } from "../../test/support/open-store.js";
 
 const { concurrency, fixedWindow, leakyBucket, slidingCounter, slidingWindow, tokenBucket } = headgate;
 const LIMITS = { concurrency, fixedWindow, leakyBucket, slidingCounter, slidingWindow, tokenBucket };
-
-/** `location` is a Redis URL, the path of an SQLite file, or "memory". */
-export async function openStore(location) {
-  if (location === "memory") return headgate.memoryStore();
-  if (/^rediss?:\/\//i.test(location)) return (await import("headgate/redis")).redisStore(location);
-  return (await import("headgate/sqlite")).sqliteStore(location);
-}
 
 /** Limits cross between processes as plain data: `"50/s"`, or `{ tokenBucket: { limit: 100, per: "1s" } }`. */
 export function readLimit(limit) {

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { openStore } from "./headgate-client.js";
+import { openStore } from "../../test/support/open-store.js";
 
 export const PEERS = ["Bottleneck", "p-queue", "p-throttle", "limiter", "rate-limiter-flexible"];
 export const PEER_PACKAGES = PEERS.map((name) => name.toLowerCase());

@@ -3,7 +3,7 @@ import { getEventListeners, setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { getHeapCodeStatistics } from "node:v8";
 import { concurrency, createGate, HeadgateError, slidingWindow, throttledFetch, tokenBucket } from "headgate";
-import { openStore } from "../support/headgate-client.js";
+import { openStore } from "../../test/support/open-store.js";
 import { connectRedis } from "../support/limiters.js";
 import { answer } from "../support/processes.js";
 import { heapUsed } from "./gauges.js";

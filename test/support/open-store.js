@@ -1,6 +1,6 @@
-/** Opens a shared store by its address: a Redis URL or the path of a SQLite file. */
+/** Opens a store by its address: a Redis URL, the path of a SQLite file, or "memory". */
 export async function openStore(address) {
-  const kind = address.startsWith("redis://") ? "redis" : "sqlite";
-  const entry = await import(`headgate/${kind}`);
-  return entry[`${kind}Store`](address);
+  if (address === "memory") return (await import("headgate")).memoryStore();
+  if (/^rediss?:\/\//i.test(address)) return (await import("headgate/redis")).redisStore(address);
+  return (await import("headgate/sqlite")).sqliteStore(address);
 }
