@@ -18,7 +18,8 @@ const TIMED_TURNS = 12;
 async function takeTurns(workers, turns) {
   const totals = workers.map((worker) => ({ worker, calls: 0, seconds: 0 }));
   for (let turn = 0; turn < turns; turn++) {
-    for (const total of totals) {
+    // Nobody always follows the same one.
+    for (const total of turn % 2 === 0 ? totals : totals.toReversed()) {
       // A process that has lain idle starts slowly, which would hide some of what a limiter costs.
       await total.worker.ask("run");
       const { calls, seconds } = await total.worker.ask("run");

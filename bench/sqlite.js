@@ -8,18 +8,20 @@ const BARE = "Bare one-row transactions";
 const ROWS = {
   "Headgate, 64 callers each": { limiter: "Headgate", callers: 64 },
   "Headgate, 1 caller each": { limiter: "Headgate", callers: 1 },
+  "rate-limiter-flexible, 64 callers each": { limiter: "rate-limiter-flexible", callers: 64 },
   [BARE]: { limiter: BARE, callers: 1 },
 };
 const COLUMN = "four processes";
 
 function measureOne(row) {
   return withSqliteFile(async (store) => {
-    const job = { ...ROWS[row], store, warmUpMs: 700, durationMs: 1500 };
+    const job = { ...ROWS[row], isLimiter: row !== BARE, store, warmUpMs: 700, durationMs: 1500 };
     const workers = await inFreshProcesses("throughput.js", job, job, job, job);
     const calls = workers.reduce((sum, worker) => sum + worker.calls, 0);
     const perSecond = calls / Math.max(...workers.map(({ seconds }) => seconds));
-    // The bare loop is synchronous: it is one long stall by design.
-    return row === BARE ? { perSecond } : { perSecond, stallMs: Math.max(...workers.map(({ stallMs }) => stallMs)) };
+    // The others never yield to the event loop here: each run is one long stall.
+    if (job.limiter !== "Headgate") return { perSecond };
+    return { perSecond, stallMs: Math.max(...workers.map(({ stallMs }) => stallMs)) };
   });
 }
 
@@ -33,6 +35,6 @@ export async function measure(plan) {
   ]);
   return {
     table: table(["Four processes, one file", "Per s", "÷ bare transactions", "Longest event-loop stall, ms"], rows),
-    packages: ["better-sqlite3"],
+    packages: ["better-sqlite3", "rate-limiter-flexible"],
   };
 }

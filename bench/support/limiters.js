@@ -13,9 +13,9 @@ export async function connectRedis(url, options) {
   return client;
 }
 
-async function createHeadgate({ limit, perMs, store }) {
+async function createHeadgate({ name = "bench", limit, perMs, store, perKey }) {
   const { createGate, tokenBucket } = await import("headgate");
-  return createGate({ name: "bench", store: await openStore(store), limits: [tokenBucket({ limit, per: perMs })] });
+  return createGate({ name, store: await openStore(store), limits: [tokenBucket({ limit, per: perMs, perKey })] });
 }
 
 /** `store` is "memory" or a Redis URL. */
@@ -23,7 +23,7 @@ export async function createBottleneck(store, options) {
   const { default: Bottleneck } = await import("bottleneck");
   if (store === "memory") return new Bottleneck(options);
   const connection = new Bottleneck.IORedisConnection({ client: await connectRedis(store) });
-  const limiter = new Bottleneck({ ...options, id: "bench", connection });
+  const limiter = new Bottleneck({ id: "bench", ...options, connection });
   await limiter.ready();
   return limiter;
 }
@@ -36,7 +36,17 @@ async function openSqlite(path) {
   return database;
 }
 
-async function flexible({ limit, perMs, store }, work, redisOptions) {
+async function flexibleOnSqlite(path, options) {
+  const { RateLimiterSQLite } = await import("rate-limiter-flexible");
+  const store = { storeClient: await openSqlite(path), storeType: "better-sqlite3", tableName: "points" };
+  return new Promise((resolve, reject) => {
+    const limiter = new RateLimiterSQLite({ ...options, ...store }, (error) =>
+      error ? reject(error) : resolve(limiter),
+    );
+  });
+}
+
+async function flexible({ name = "bench", limit, perMs, store }, work, redisOptions) {
   const { RateLimiterMemory, RateLimiterQueue, RateLimiterRedis } = await import("rate-limiter-flexible");
   const options = { points: limit, duration: perMs / 1000 };
   if (store === "memory") {
@@ -44,13 +54,16 @@ async function flexible({ limit, perMs, store }, work, redisOptions) {
     return () => queue.removeTokens(1).then(work);
   }
   // Without its queue, which would only slow it here.
-  const limiter = new RateLimiterRedis({ ...options, storeClient: await connectRedis(store, redisOptions) });
-  return () => limiter.consume("bench").then(work);
+  const limiter = store.startsWith("redis://")
+    ? new RateLimiterRedis({ ...options, storeClient: await connectRedis(store, redisOptions) })
+    : await flexibleOnSqlite(store, options);
+  return (call) => limiter.consume(call?.key ?? name).then(work);
 }
 
 /**
  * Each library's quickest way to run `work` at most `limit` times per `perMs`, making later calls wait.
- * Each resolves with the throttled function. Headgate's and p-queue's take `{ signal }`.
+ * Each resolves with the throttled function. Headgate's and p-queue's take `{ signal }`, and with `perKey`,
+ * Headgate's and rate-limiter-flexible's take `{ key }`.
  */
 export const LIMITERS = {
   async Headgate(settings, work) {
@@ -60,9 +73,9 @@ export const LIMITERS = {
 
   "Headgate, with `wrap`": async (settings, work) => (await createHeadgate(settings)).wrap(work),
 
-  async Bottleneck({ limit, perMs, store }, work) {
+  async Bottleneck({ name = "bench", limit, perMs, store }, work) {
     const reservoir = { reservoir: limit, reservoirRefreshAmount: limit, reservoirRefreshInterval: perMs };
-    const limiter = await createBottleneck(store, reservoir);
+    const limiter = await createBottleneck(store, { ...reservoir, id: name });
     return () => limiter.schedule(work);
   },
 

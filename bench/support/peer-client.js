@@ -16,13 +16,26 @@ export const PEER_CLIENTS = {
   "Bottleneck, Redis": async ({ store, limit, perMs }) =>
     (await createBottleneck(store, { minTime: perMs / limit })).wrap(fetch),
 
+  "Bottleneck, Redis, 5% margin": async ({ store, limit, perMs }) =>
+    (await createBottleneck(store, { minTime: (1.05 * perMs) / limit })).wrap(fetch),
+
   "rate-limiter-flexible, Redis": ({ store, limit, perMs }) =>
     flexibleQueue(async ({ RateLimiterRedis }) => {
       const storeClient = await connectRedis(store);
       return new RateLimiterRedis({ storeClient, points: limit, duration: perMs / 1000, execEvenly: true });
     }),
 
-  // Its Redis store counts in whole seconds. In memory it can space calls finely.
+  // Its Redis store counts in whole seconds. With a script of the user's, or in memory, it can space calls finely.
+  "rate-limiter-flexible, Redis, own Lua": ({ store, limit, perMs }) =>
+    flexibleQueue(async ({ RateLimiterRedis }) => {
+      // Redis keeps a key through the last millisecond of its life.
+      const customIncrTtlLuaScript = `
+        local isFirst = redis.call("SET", KEYS[1], 1, "PX", ${perMs / limit - 1}, "NX")
+        return { isFirst and 1 or 2, redis.call("PTTL", KEYS[1]) }`;
+      const storeClient = await connectRedis(store);
+      return new RateLimiterRedis({ storeClient, points: 1, duration: 1, customIncrTtlLuaScript });
+    }),
+
   "rate-limiter-flexible, a quarter each": (job) =>
     flexibleQueue(
       ({ RateLimiterMemory }) => new RateLimiterMemory({ points: 1, duration: gapOfOneWorker(job) / 1000 }),

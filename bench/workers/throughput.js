@@ -1,3 +1,4 @@
+import assert from "node:assert/strict";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connectRedis, LIMITERS, NEVER_BINDS } from "../support/limiters.js";
@@ -13,9 +14,9 @@ async function get(send, url) {
   if (!response.ok) throw new Error(`the upstream answered ${response.status}`);
 }
 
-async function createCall({ limiter, store, url }) {
+async function createCall({ limiter, store, url, perKey }) {
   if (!limiter.startsWith("throttledFetch"))
-    return LIMITERS[limiter]({ ...NEVER_BINDS, store }, url ? () => get(fetch, url) : async () => {});
+    return LIMITERS[limiter]({ ...NEVER_BINDS, store, perKey }, url ? () => get(fetch, url) : async () => {});
   const { concurrency, createGate, throttledFetch, tokenBucket } = await import("headgate");
   const limits = [tokenBucket({ limit: NEVER_BINDS.limit, per: NEVER_BINDS.perMs })];
   if (limiter.includes("concurrency")) limits.push(concurrency({ limit: NEVER_BINDS.limit }));
@@ -26,11 +27,24 @@ async function createCall({ limiter, store, url }) {
 async function keepCalling(durationMs) {
   const startedAt = performance.now();
   let calls = 0;
-  const loop = async () => {
-    for (; performance.now() - startedAt < durationMs; calls++) await call();
+  const loop = async (_, caller) => {
+    const options = job.perKey ? { key: `caller-${caller}` } : undefined;
+    for (; performance.now() - startedAt < durationMs; calls++) await call(options);
   };
   await Promise.all(Array.from({ length: job.callers }, loop));
   return { calls, seconds: (performance.now() - startedAt) / 1000 };
+}
+
+/** A limit that never binds would not show up a limiter that counts nothing. */
+async function checkThatItLimits({ limiter, store }) {
+  let ran = 0;
+  const limited = await LIMITERS[limiter](
+    { name: `small-${process.pid}`, limit: 3, perMs: 3_600_000, store },
+    () => ran++,
+  );
+  for (let count = 0; count < 3; count++) await limited();
+  await Promise.race([limited().catch(() => {}), sleep(200)]);
+  assert.equal(ran, 3, `${limiter} let a call past its limit`);
 }
 
 async function redisCpuSeconds() {
@@ -62,6 +76,8 @@ answer({
     const redisMicroseconds = redis && (((await redisCpuSeconds()) - cpuBefore) * 1e6) / calls;
     const redisCommands = redis && ((await redisCommandCount()) - commandsBefore) / calls;
     await sleep(5);
+    delays.disable();
+    if (job.isLimiter) await checkThatItLimits(job);
     return { calls, seconds, perSecond: calls / seconds, stallMs: delays.max / 1e6, redisMicroseconds, redisCommands };
   },
 });
