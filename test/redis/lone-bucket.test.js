@@ -1,7 +1,7 @@
 import { tokenBucket } from "headgate";
 import { describe, test } from "vitest";
-import { remaining } from "../stores/helpers.js";
-import { startSite } from "../support/redis-site.js";
+import { admitted, remaining } from "../stores/helpers.js";
+import { startSite, until } from "../support/redis-site.js";
 
 const LIMITS = [tokenBucket({ limit: 10, per: "1h" })];
 const call = (gate) => gate.run(() => {});
@@ -25,6 +25,22 @@ describe.concurrent("a gate with one token bucket", () => {
     await call(one);
     await proxy.delayed[0]();
     context.expect(await remaining(one)).toEqual([4]);
+  });
+
+  test("holds its limit after a key's pause has failed beside a call", async (context) => {
+    const { gate, proxy } = await startSite(context);
+    await gate(LIMITS).run(() => {}, { cost: 10 });
+    proxy.isRefusing = true;
+    const one = gate(LIMITS);
+    let isUp = false;
+    one.on("storeUp", () => {
+      isUp = true;
+    });
+    const outcomes = await Promise.allSettled([one.pause("1s", { key: "a" }), one.tryAcquire()]);
+    context.expect(outcomes[0].reason.code).toBe("HEADGATE_STORE_UNAVAILABLE");
+    proxy.isRefusing = false;
+    await until(() => isUp);
+    context.expect(await admitted(one, 20)).toBe(0);
   });
 
   test("restores its usage after FLUSHALL, though a newcomer has made the keys again", async (context) => {

@@ -75,9 +75,8 @@ function soleAsk({ updates, asks, reads }: Content): Ask | undefined {
   return asks.length + updates.length + reads.length === 1 ? asks[0] : undefined;
 }
 
-/** What each call takes of the bucket, if the content is for lone-bucket.lua; or else 0. */
-function loneAmount(content: Content): number {
-  const ask = soleAsk(content);
+/** What each call takes of the bucket, if a request of only this ask is for lone-bucket.lua; or else 0. */
+function loneAmount(ask: Ask | undefined): number {
   if (!ask || ask.patienceMs !== undefined) return 0;
   // The whole gate comes last.
   const { id, limits } = ask.scopes[0] as Scope;
@@ -92,9 +91,7 @@ function placeIn<Item>(places: Map<Item, number>, item: Item): number {
   return place;
 }
 
-/** Whether each is nothing but one ask, and the same one. */
-function isSameAsk(a: Content, b: Content): boolean {
-  const [x, y] = [soleAsk(a), soleAsk(b)];
+function isSameAsk(x: Ask | undefined, y: Ask | undefined): boolean {
   if (!x || !y || x.scopes !== y.scopes || x.cost !== y.cost) return false;
   return x.count === y.count && x.behind === y.behind && x.waits === y.waits && x.patienceMs === y.patienceMs;
 }
@@ -107,6 +104,8 @@ export class Payload {
   readonly hasBudget: boolean;
   private readonly limitPlaces = new Map<Limit, number>();
   private readonly formPlaces = new Map<Scope, number>();
+  /** Settled at the start, since updates that are withdrawn later leave their limits and scopes behind. */
+  private readonly soleAsk: Ask | undefined;
   private body: Buffer;
   private written: Content["updates"];
   private bytes: Buffer | undefined;
@@ -115,6 +114,7 @@ export class Payload {
     readonly content: Content,
     keys: GateKeys,
   ) {
+    this.soleAsk = soleAsk(content);
     this.written = content.updates;
     this.body = this.encodeBody();
     this.keys = [keys.gate, keys.lastReply, keys.lasting, keys.about];
@@ -130,7 +130,7 @@ export class Payload {
 
   /** A worker that asks the same again and again need not encode it again. */
   alsoSays(content: Content): boolean {
-    return isSameAsk(this.content, content);
+    return isSameAsk(this.soleAsk, soleAsk(content));
   }
 
   /** `wall` is the best guess at the server's clock. */
@@ -139,7 +139,7 @@ export class Payload {
     // The gate withdraws commands that it has reported as failed. The places stay, since the reply may be a replay.
     if (updates !== this.written) [this.written, this.body] = [updates, this.encodeBody()];
     else if (this.bytes) return this.bytes;
-    const writer = payloadWriter.begin().number(loneAmount(this.content));
+    const writer = payloadWriter.begin().number(loneAmount(this.soleAsk));
     writer.byte(isErrand).byte(this.hasBudget).byte(this.limits.some(isLeased));
     writer.count(this.limits.length).count(this.formPlaces.size);
     writer.count(updates.length).count(asks.length).count(reads.length);
