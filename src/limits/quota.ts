@@ -44,10 +44,11 @@ export const quota: Algorithm<Quota> = {
 
   waitMs({ left, unseen, late, resetAt, since, spanMs }, { size }, now, amount, ahead) {
     if (resetAt > 0) return excess(unseen + ahead + amount, left) === 0 ? 0 : resetAt - now;
-    const isSpent = size > 0 && unseen > 0 && excess(unseen + amount, size) > 0;
+    const probed = excess(unseen, late);
+    const isSpent = size > 0 && probed > 0 && excess(probed + amount, size) > 0;
     if (isSpent && now < since + spanMs) return since + spanMs - now;
     // Callers that we cannot see may have used the new window already, so probe before trusting it.
-    const allowed = Math.max(left - unseen, amount + PROBE_GROWTH * Math.max(0, unseen - late));
+    const allowed = Math.max(left - unseen, amount + PROBE_GROWTH * probed);
     const isOver = excess(ahead + amount, allowed) > 0;
     const mayOverdraw = size > 0 && ahead > 0 && now < since + spanMs && excess(unseen + ahead + amount, size) > 0;
     return isOver || mayOverdraw ? Number.POSITIVE_INFINITY : 0;

@@ -1,5 +1,6 @@
-import { describe, expect, test } from "vitest";
-import { simulate, useVirtualTime } from "./simulation.js";
+import { createGate } from "headgate";
+import { describe, expect, test, vi } from "vitest";
+import { simulate, sleep, useVirtualTime } from "./simulation.js";
 import { bucket, fixedWindow, rollingWindow } from "./upstreams.js";
 
 useVirtualTime();
@@ -87,6 +88,23 @@ describe("a quota that refills", () => {
     expect(run.refusedShare).toBeLessThan(0.01);
     expect(run.during(140_000).perSecond).toBeGreaterThan(3.8);
   });
+});
+
+test("a costly call that is answered just after a reset does not use up the new window", async () => {
+  const gate = createGate();
+  const call = (tokens, replyMs, remaining, resetMs) =>
+    gate.run(
+      async (permit) => {
+        await sleep(replyMs);
+        permit.report({ quotas: [{ unit: "tokens", limit: 1000, remaining, resetMs }] });
+      },
+      { cost: { tokens }, countFrom: "arrival" },
+    );
+  void call(50, 10, 950, 59_990);
+  await vi.advanceTimersByTimeAsync(59_000);
+  void call(500, 1500, 450, 0);
+  await vi.advanceTimersByTimeAsync(2000);
+  expect(await gate.tryAcquire({ cost: { tokens: 600 } })).not.toBeNull();
 });
 
 test("the user's own limit holds when the upstream would allow more", async () => {

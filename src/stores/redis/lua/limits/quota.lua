@@ -25,9 +25,10 @@ return {
   waitMs = function(quota, limit, time, amount, ahead)
     local size, left, unseen, windowEnd = limit.size, quota.left, quota.unseen, quota.since + quota.spanMs
     if quota.resetAt > 0 then return excess(unseen + ahead + amount, left) == 0 and 0 or quota.resetAt - time end
-    local isSpent = size > 0 and unseen > 0 and excess(unseen + amount, size) > 0
+    local probed = excess(unseen, quota.late)
+    local isSpent = size > 0 and probed > 0 and excess(probed + amount, size) > 0
     if isSpent and time < windowEnd then return windowEnd - time end
-    local allowed = max(left - unseen, amount + PROBE_GROWTH * max(0, unseen - quota.late))
+    local allowed = max(left - unseen, amount + PROBE_GROWTH * probed)
     local isOver = excess(ahead + amount, allowed) > 0
     local mayOverdraw = size > 0 and ahead > 0 and time < windowEnd and excess(unseen + ahead + amount, size) > 0
     return (isOver or mayOverdraw) and INFINITY or 0
