@@ -41,6 +41,13 @@ describe.concurrent("bad settings", () => {
   });
 
   test.for([
+    [`redis://:${SECRET}%zz@127.0.0.1:1`, "%25"],
+    [`redis://:${SECRET}@127.0.0.1:1?protocol=2&replyMapping=resp3`, "options"],
+  ])("the error for %j names what is wrong with it", async ([url, cause]) => {
+    expect((await failureOf(url)).message).toContain(cause);
+  });
+
+  test.for([
     [{ host: "127.0.0.1", password: SECRET }],
     [6379],
     [undefined, { whendown: {} }],

@@ -80,8 +80,9 @@ async function createClient(source: Source): Promise<Client> {
   try {
     const client = new Redis(url, OWN_OPTIONS);
     return Object.assign(client, { quickEvalsha: encodingEvalsha(client, Command) }) as unknown as Client;
-  } catch {
-    throw invalid("redisStore cannot read its URL: write a % in the password as %25");
+  } catch (error) {
+    const reason = error instanceof URIError ? "write a % in the password as %25" : "ioredis refuses its options";
+    throw invalid(`redisStore cannot read its URL: ${reason}`);
   }
 }
 
