@@ -4,7 +4,7 @@ import { using } from "./support/scenarios.js";
 import { ALONE, between, changing, FOUR, measureGroups, RETRY, refusedShare } from "./support/unknown-limits.js";
 import { startNginx } from "./support/upstreams.js";
 
-export const ROUNDS = 1;
+export const ROUNDS = 3;
 
 const NGINX = {
   title: "nginx, 100/s (429s after 5 s)",
