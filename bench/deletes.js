@@ -13,7 +13,7 @@ import { startPostgres } from "./support/postgres.js";
 import { plain, ratio, spread, table } from "./support/report.js";
 import { interleave } from "./support/rounds.js";
 
-export const ROUNDS = 1;
+export const ROUNDS = 3;
 
 const EXAMPLE = fileURLToPath(new URL("../examples/hard-delete/hard-delete.js", import.meta.url));
 const CALLS_PER_SECOND = 400;
