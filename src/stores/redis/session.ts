@@ -20,7 +20,6 @@ export class RedisSession implements Session {
   private isClosed = false;
   private wholeGate: Scope = { id: WHOLE_GATE, limits: [] };
   private onReturn: (() => void) | undefined;
-  private errandAt = 0;
   private readonly errands = new Alarm(() => this.runErrand(), false);
   private readonly polled = new Set<string>();
   private readonly poll = new Alarm(() => this.wakePolled(), false);
@@ -106,15 +105,11 @@ export class RedisSession implements Session {
   private planErrand(inMs: number): void {
     if (this.isClosed || !this.hasErrand) return;
     const isSweeping = this.conversation.due.length > 0 && inMs === RENEW_MS;
-    const plannedAt = this.errandAt;
-    this.errandAt = monotonicNow() + (isSweeping ? 0 : inMs);
-    // Putting it off is left to the alarm, which saves a busy worker a timer per exchange.
-    if (!this.errands.isSet || this.errandAt < plannedAt) this.errands.set(this.errandAt);
+    this.errands.move(monotonicNow() + (isSweeping ? 0 : inMs));
   }
 
   private runErrand(): void {
     if (this.errand || (this.current && !this.current.reply) || !this.hasErrand) return;
-    if (monotonicNow() + 1 < this.errandAt) return void this.errands.set(this.errandAt);
     this.errand = this.sendErrand().then((inMs) => {
       this.errand = undefined;
       this.planErrand(inMs);
