@@ -1,6 +1,6 @@
 import type { DescribedLimit } from "../gate/description.js";
-import { type CleanKey, keyScopeIds, scopeIdFor, scopeIdOf } from "../gate/keys.js";
-import { describeLimit, describePause } from "../gate/stats.js";
+import { type CleanKey, keyOf, keyScopeIds, scopeIdFor, scopeIdOf } from "../gate/keys.js";
+import { describeLimit, describePause, type LimitReading } from "../gate/stats.js";
 import { capacityOf, type Limit } from "../limits/limit.js";
 import { type Reading, type Scope, WHOLE_GATE } from "../stores/contract.js";
 
@@ -57,8 +57,6 @@ export function scopesOf(limits: DescribedLimit[], key: CleanKey | undefined): S
   }));
 }
 
-type LimitReading = Reading["limits"][number];
-
 function measured(reading: LimitReading, perKey: boolean | string): LimitReport {
   const { name, unit, limit, remaining, resetMs, spent, reserved } = describeLimit(reading);
   const isEven = reading.limit.kind === "bucket" && reading.limit.burst === 0;
@@ -86,6 +84,11 @@ function reportLearned(reading: LimitReading, { id }: Scope): LimitReport {
   return { ...report, limit: null, capacity: null, used: null, remaining };
 }
 
+function reportPause({ id }: Scope, pausedForMs: number): PauseReport {
+  const ms = describePause(pausedForMs);
+  return { key: keyOf(id) ?? null, remainingMs: Number.isFinite(ms) ? ms : null };
+}
+
 /** `readings` has one for each of the scopes. */
 export function reportUsage(
   limits: DescribedLimit[],
@@ -100,9 +103,6 @@ export function reportUsage(
   );
   const pauses = read
     .filter(({ pausedForMs }) => pausedForMs > 0)
-    .map(({ scope, pausedForMs }) => ({
-      key: scope.id === WHOLE_GATE ? null : JSON.parse(scope.id),
-      remainingMs: Number.isFinite(describePause(pausedForMs)) ? describePause(pausedForMs) : null,
-    }));
+    .map(({ scope, pausedForMs }) => reportPause(scope, pausedForMs));
   return { pauses, limits: [...limits.map((one) => reportOwn(one, readingOf(one))), ...learned] };
 }

@@ -1,5 +1,4 @@
 import { checkText, invalid, isRecord, show } from "../common/check.js";
-import type { Key } from "../limits/define.js";
 import { WHOLE_GATE } from "../stores/contract.js";
 
 /** A checked key: numbers have become text, and parts are in the order of their names. */
@@ -27,7 +26,7 @@ export function scopeIdOf(key: CleanKey | undefined): string {
   return key === undefined ? WHOLE_GATE : JSON.stringify(key);
 }
 
-export function keyOf(scopeId: string): Key | undefined {
+export function keyOf(scopeId: string): CleanKey | undefined {
   return scopeId === WHOLE_GATE ? undefined : JSON.parse(scopeId);
 }
 

@@ -5,7 +5,7 @@ import type { Reading } from "../stores/contract.js";
 import type { Route } from "./rules.js";
 import type { GateStats, LimitStats } from "./types.js";
 
-type LimitReading = Reading["limits"][number];
+export type LimitReading = Reading["limits"][number];
 
 function remainingOf(limit: Limit, used: number): number {
   // A quota whose size is not stated has size 0, and counts what is left as negative use.
