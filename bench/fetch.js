@@ -1,6 +1,7 @@
 import { PEER_PACKAGES, PEERS } from "./support/limiters.js";
 import { startProcess } from "./support/processes.js";
 import { ratio, spread, table } from "./support/report.js";
+import { isChosen } from "./support/rounds.js";
 import { using } from "./support/scenarios.js";
 import { startNginx } from "./support/upstreams.js";
 
@@ -43,8 +44,8 @@ async function measureRound(limiters, url) {
   }
 }
 
-export async function measure({ rounds, only = "" }) {
-  const limiters = LIMITERS.filter((name) => name === BARE || name.toLowerCase().includes(only.toLowerCase()));
+export async function measure({ rounds, only }) {
+  const limiters = LIMITERS.filter((name) => name === BARE || isChosen(name, only));
   const rates = new Map(limiters.map((name) => [name, []]));
   // nginx answers in microseconds, so nothing hides what the client spends.
   await using(startNginx({ limit: 1e6, burst: 1e6 }), async ({ url }) => {

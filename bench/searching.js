@@ -1,5 +1,6 @@
 import { runFleet } from "./support/fleet.js";
 import { plain, spread, table } from "./support/report.js";
+import { isChosen } from "./support/rounds.js";
 import { using } from "./support/scenarios.js";
 import { ALONE, between, changing, FOUR, measureGroups, RETRY, refusedShare } from "./support/unknown-limits.js";
 import { startNginx } from "./support/upstreams.js";
@@ -39,11 +40,11 @@ function timeUnlimited({ name, ...client }) {
   });
 }
 
-export async function measure({ rounds, only = "" }) {
+export async function measure({ rounds, only }) {
   const limited = await measureGroups(GROUPS, { rounds, only });
   const rows = [];
   for (const client of UNLIMITED) {
-    if (!`no limit, ${client.name}`.toLowerCase().includes(only.toLowerCase())) continue;
+    if (!isChosen(`no limit, ${client.name}`, only)) continue;
     const seconds = [];
     for (let round = 0; round < rounds; round++) seconds.push(await timeUnlimited(client));
     rows.push([client.name, spread(seconds, plain)]);

@@ -4,7 +4,7 @@ import { startRedis } from "../test/support/redis.js";
 import { courseOf, GAUGES, MINUTES, risingGauges } from "./support/flatness.js";
 import { withSqliteFile } from "./support/fleet.js";
 import { table, whole } from "./support/report.js";
-import { inFreshProcesses } from "./support/rounds.js";
+import { inFreshProcesses, isChosen } from "./support/rounds.js";
 import { using } from "./support/scenarios.js";
 
 export const ROUNDS = 1;
@@ -52,7 +52,7 @@ function rowOf(name, { samples, counts }) {
 
 /** Side by side, since the load is light and nothing is timed. */
 async function soak(stores, url, only) {
-  const names = Object.keys(stores).filter((name) => name.toLowerCase().includes(only.toLowerCase()));
+  const names = Object.keys(stores).filter((name) => isChosen(name, only));
   const results = await inFreshProcesses(
     "soak.js",
     ...names.map((name) => ({ ...stores[name], url, minutes: MINUTES })),
@@ -60,7 +60,7 @@ async function soak(stores, url, only) {
   return names.map((name, index) => rowOf(name, results[index]));
 }
 
-export async function measure({ only = "" }) {
+export async function measure({ only }) {
   const rows = await using(startUpstream(), (upstream) =>
     using(startRedis(), (redis) =>
       withSqliteFile((file) => {

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { runFleet } from "./fleet.js";
 import { windowShare } from "./judge.js";
 import { percent, spread, table, whole } from "./report.js";
+import { isChosen } from "./rounds.js";
 import { using } from "./scenarios.js";
 import { startShifting } from "./shifting.js";
 
@@ -49,8 +50,8 @@ async function measureOne({ start, durationMs, unseenGapMs, figures }, { name, .
  * Measures clients that are told no limit, and returns the table. A case is `[upstream, client]`.
  * The cases of one group mostly sleep, so they run side by side, each on a server of its own.
  */
-export async function measureGroups(groups, { rounds, only = "" }) {
-  const isWanted = ([{ title }, { name }]) => `${title}, ${name}`.toLowerCase().includes(only.toLowerCase());
+export async function measureGroups(groups, { rounds, only }) {
+  const isWanted = ([{ title }, { name }]) => isChosen(`${title}, ${name}`, only);
   const cases = groups.flat().filter(isWanted);
   const taken = new Map(cases.map((one) => [one, []]));
   for (let round = 0; round < rounds; round++) {

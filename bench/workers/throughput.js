@@ -3,6 +3,7 @@ import { monitorEventLoopDelay } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connectRedis, LIMITERS, NEVER_BINDS } from "../support/limiters.js";
 import { answer } from "../support/processes.js";
+import { readRedis } from "../support/redis-gauges.js";
 
 let job;
 let call;
@@ -47,16 +48,6 @@ async function checkThatItLimits({ limiter, store }) {
   assert.equal(ran, 3, `${limiter} let a call past its limit`);
 }
 
-async function redisCpuSeconds() {
-  const lines = (await redis.info("cpu")).matchAll(/^used_cpu_(?:sys|user):([\d.]+)/gm);
-  return [...lines].reduce((sum, [, seconds]) => sum + Number(seconds), 0);
-}
-
-/** Scripts and the commands inside them. */
-async function redisCommandCount() {
-  return Number(/^total_commands_processed:(\d+)/m.exec(await redis.info("stats"))[1]);
-}
-
 answer({
   async prepare(given) {
     job = given;
@@ -70,11 +61,11 @@ answer({
     delays.enable();
     // The monitor sees a stall only between two of its ticks.
     await sleep(5);
-    const cpuBefore = redis && (await redisCpuSeconds());
-    const commandsBefore = redis && (await redisCommandCount());
+    const before = redis && (await readRedis(redis));
     const { calls, seconds } = await keepCalling(job.durationMs);
-    const redisMicroseconds = redis && (((await redisCpuSeconds()) - cpuBefore) * 1e6) / calls;
-    const redisCommands = redis && ((await redisCommandCount()) - commandsBefore) / calls;
+    const after = redis && (await readRedis(redis));
+    const redisMicroseconds = redis && (after.microseconds - before.microseconds) / calls;
+    const redisCommands = redis && (after.commands - before.commands) / calls;
     await sleep(5);
     delays.disable();
     if (job.isLimiter) await checkThatItLimits(job);
