@@ -17,7 +17,7 @@ export class Herald implements Store {
   private isBystander: boolean;
   private isNews = true;
   private state: "new" | "live" | "closed" = "new";
-  private readonly heartbeat = new Alarm(() => this.announce(), false);
+  private readonly heartbeat = new Alarm(() => void this.announce(), false);
 
   constructor(
     private readonly store: Store,
@@ -47,7 +47,7 @@ export class Herald implements Store {
     this.description = description;
     this.isBystander = false;
     this.isNews = true;
-    if (this.state === "live") this.announce();
+    if (this.state === "live") void this.announce();
   }
 
   private exchange(session: Session, request: Request): Reply | Promise<Reply> {
@@ -55,13 +55,15 @@ export class Herald implements Store {
     const replying = session.exchange(request);
     if (this.state !== "new") return replying;
     // Before the caller goes on, since it may end the process.
-    return Promise.resolve(replying).then((reply) => {
-      if (this.state === "new") this.announce();
+    return Promise.resolve(replying).then(async (reply) => {
+      const announcing = this.state === "new" && this.announce();
+      if (session.announcesLate) await announcing;
       return reply;
     });
   }
 
-  private announce(): void {
+  /** Never rejects. */
+  private async announce(): Promise<void> {
     const { description, isBystander, isNews } = this;
     this.state = "live";
     this.isNews &&= isBystander;
@@ -71,7 +73,7 @@ export class Herald implements Store {
     const replacesAfterMs = isBystander ? FOREVER : isNews ? 0 : PRESENCE_MS;
     const presence = { process: JSON.stringify({ host: hostname(), pid: process.pid }), description, replacesAfterMs };
     // The next beat tries again, and calls report any lasting fault.
-    this.session?.announce?.(presence).catch(() => {
+    await this.session?.announce?.(presence).catch(() => {
       this.isNews ||= isNews;
     });
   }

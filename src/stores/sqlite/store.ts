@@ -39,6 +39,7 @@ export class SqliteStore implements Store {
         announcing = this.writeRegister((register) => register.announce(gate, worker, presence));
         return announcing;
       },
+      announcesLate: true,
       close: async () => {
         // An entry that stays expires by itself.
         const withdraw = () => this.writeRegister((register) => register.withdraw(gate, worker));
