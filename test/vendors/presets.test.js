@@ -62,6 +62,21 @@ test("a field that a preset's read leaves undefined keeps its standard reading",
   });
 });
 
+test.each(Object.keys(presets))("%s refuses an unknown option by its name, and takes an empty set", (name) => {
+  const error = { code: "HEADGATE_INVALID_OPTION", message: expect.stringMatching(`^${name}\\(\\) .* 'apiKey'`) };
+  expect(() => presets[name]({ apiKey: "secret" })).toThrow(expect.objectContaining(error));
+  expect(Object.keys(presets[name]({}))).toEqual(Object.keys(presets[name]()));
+});
+
+test.each([
+  [{ apiKey: "secret" }, "'apiKey'"],
+  ["secret", "an argument of type string"],
+  [null, "an argument of type object"],
+])("a preset with no options refuses %j without showing a value", (given, named) => {
+  const error = { code: "HEADGATE_INVALID_OPTION", message: `stripe() takes no options, got ${named}` };
+  expect(() => presets.stripe(given)).toThrow(expect.objectContaining(error));
+});
+
 test.each(Object.keys(presets))("%s does not peek at an ordinary success", (name) => {
   expect(presets[name]().peek({ status: 200, headers: new Headers(), url: "http://vendor.test/things" })).toBe(false);
 });

@@ -1,5 +1,6 @@
 import type { Preset, PresetResponse } from "../preset.js";
 import { textAt } from "../reading/values.js";
+import { checkNoOptions, type NoOptions } from "./no-options.js";
 import { THROTTLED } from "./verdicts.js";
 
 const THROTTLE_CODES = new Set([
@@ -31,7 +32,8 @@ function codeOf({ headers, body = "", json }: PresetResponse): string {
 }
 
 /** AWS services, which mark a throttle by its error code and not by its status. */
-export function aws(): Preset {
+export function aws(options: NoOptions = {}): Preset {
+  checkNoOptions(options, "aws()");
   return {
     peek: ({ status, headers }) => status >= 400 && !headers.has("x-amzn-errortype"),
     read: (response) => (response.status >= 400 && THROTTLE_CODES.has(codeOf(response)) ? THROTTLED : undefined),

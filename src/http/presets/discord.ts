@@ -1,6 +1,7 @@
 import { MAX_TEXT_LENGTH } from "../../common/check.js";
 import type { Preset } from "../preset.js";
 import { amountIn, at, secondsToMs } from "../reading/values.js";
+import { checkNoOptions, type NoOptions } from "./no-options.js";
 
 /** Keeps the channel, guild or webhook id, which parts the limits, and drops other ids, emoji and secret tokens. */
 function routeOf({ method, url }: Request): string {
@@ -13,7 +14,8 @@ function routeOf({ method, url }: Request): string {
 }
 
 /** Discord's HTTP API. The key is `{ route }`, such as "POST /channels/123/messages". */
-export function discord(): Preset {
+export function discord(options: NoOptions = {}): Preset {
+  checkNoOptions(options, "discord()");
   return {
     key: (request) => ({ route: routeOf(request) }),
     upstreamPerKey: true,

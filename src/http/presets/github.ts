@@ -1,6 +1,7 @@
 import type { Preset } from "../preset.js";
 import { at, listAt, textAt } from "../reading/values.js";
 import { askedWait } from "../reading/waits.js";
+import { checkNoOptions, type NoOptions } from "./no-options.js";
 
 /** What GitHub's docs ask for after a secondary limit that names no wait. */
 const SECONDARY_WAIT_MS = 60_000;
@@ -23,7 +24,8 @@ function isLimitError(error: unknown): boolean {
 }
 
 /** GitHub's REST and GraphQL APIs. The key is `{ resource }`, since each resource has a quota of its own. */
-export function github(): Preset {
+export function github(options: NoOptions = {}): Preset {
+  checkNoOptions(options, "github()");
   return {
     key: ({ url }) => ({ resource: resourceOf(url) }),
     // A query costs a point at least, and the reply's headers correct the count.

@@ -1,5 +1,6 @@
 import type { Preset } from "../preset.js";
 import { at, durationIn, listAt, textAt } from "../reading/values.js";
+import { checkNoOptions, type NoOptions } from "./no-options.js";
 import { HOPELESS, THROTTLED } from "./verdicts.js";
 
 const RATE_REASONS = ["rateLimitExceeded", "userRateLimitExceeded", "RATE_LIMIT_EXCEEDED"];
@@ -7,7 +8,8 @@ const RATE_REASONS = ["rateLimitExceeded", "userRateLimitExceeded", "RATE_LIMIT_
 const mayBeThrottle = ({ status }: { status: number }) => status === 403 || status === 429;
 
 /** Gemini and the Google Workspace APIs. */
-export function google(): Preset {
+export function google(options: NoOptions = {}): Preset {
+  checkNoOptions(options, "google()");
   return {
     peek: mayBeThrottle,
     read(response, standard) {

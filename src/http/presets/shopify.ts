@@ -1,12 +1,14 @@
 import type { Preset } from "../preset.js";
 import { quotaOf } from "../reading/quota.js";
 import { amountIn, at, listAt, secondsToMs } from "../reading/values.js";
+import { checkNoOptions, type NoOptions } from "./no-options.js";
 import { THROTTLED } from "./verdicts.js";
 
 const GRAPHQL = /\/graphql(\.json)?(\?|$)/;
 
 /** Shopify's REST and GraphQL Admin APIs. The key is `{ shop, api }`, since each pair has a bucket of its own. */
-export function shopify(): Preset {
+export function shopify(options: NoOptions = {}): Preset {
+  checkNoOptions(options, "shopify()");
   return {
     key: ({ url }) => ({ shop: new URL(url).host, api: GRAPHQL.test(url) ? "graphql" : "rest" }),
     upstreamPerKey: true,

@@ -1,8 +1,10 @@
 import type { Preset } from "../preset.js";
 import { at } from "../reading/values.js";
+import { checkNoOptions, type NoOptions } from "./no-options.js";
 
 /** Stripe's API. */
-export function stripe(): Preset {
+export function stripe(options: NoOptions = {}): Preset {
+  checkNoOptions(options, "stripe()");
   return {
     peek: ({ status }) => status === 400 || status === 429,
     read({ status, headers, json }, standard) {
