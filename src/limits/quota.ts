@@ -1,4 +1,5 @@
 import { type Algorithm, excess } from "./algorithm.js";
+import type { Limit } from "./limit.js";
 
 /** The upstream's own count of a window, as its replies state it. */
 export interface Quota {
@@ -14,20 +15,35 @@ export interface Quota {
   since: number;
   /** The longest reset stated: the best guess at a window's length. */
   spanMs: number;
+  /** What the replies in this window have accounted for, if any has come. */
+  answered?: number;
+}
+
+/** What a reply said of a quota, and what its call had been charged there. */
+export interface Statement {
+  remaining: number;
+  resetMs: number;
+  amount: number;
 }
 
 const PROBE_GROWTH = 3;
 
 /** Takes in a reply's remainder. Replies come out of order, so within a window it only goes down. */
-export function observeQuota(state: Quota, now: number, remaining: number, resetMs: number): void {
+export function observeQuota(state: Quota, { size }: Limit, now: number, stated: Statement, inFlight: number): void {
+  const { remaining, resetMs, amount } = stated;
   const isFirst = state.resetAt === 0;
   if (isFirst) {
     // Late calls were sent before this one, so its remainder allows for them.
     state.unseen = excess(state.unseen, state.late);
     state.late = 0;
   }
-  state.left = isFirst ? remaining : Math.min(state.left, remaining);
-  state.resetAt = isFirst ? now + resetMs : Math.min(state.resetAt, now + resetMs);
+  // The call that made the quota known was charged nothing.
+  state.answered = isFirst ? amount || size - remaining : (state.answered ?? 0) + amount;
+  // A reset is rounded up, so the upstream's next window can begin before it. Only then can more be sent than one holds.
+  const hasTurned = size > 0 && excess(state.answered + inFlight, size) > 0;
+  const isNewWindow = isFirst || (hasTurned && remaining <= state.left);
+  state.left = isNewWindow ? remaining : Math.min(state.left, remaining);
+  state.resetAt = isNewWindow ? now + resetMs : Math.min(state.resetAt, now + resetMs);
   state.spanMs = Math.max(state.spanMs, resetMs);
 }
 

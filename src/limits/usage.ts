@@ -6,7 +6,7 @@ import { concurrency } from "./concurrency.js";
 import { fixedWindow } from "./fixed-window.js";
 import { type Holder, heldBy, leaseEnd } from "./holders.js";
 import type { Kind, Limit } from "./limit.js";
-import { observeQuota, type Quota, quota } from "./quota.js";
+import { observeQuota, type Quota, quota, type Statement } from "./quota.js";
 import { ramp } from "./ramp.js";
 import { slidingCounter } from "./sliding-counter.js";
 import { slidingWindow } from "./sliding-window.js";
@@ -143,12 +143,9 @@ export function settle(usage: Usage, limit: Limit, now: number, from: number, to
   else algorithm.refund(usage.state, limit, now, from - to, at);
 }
 
-/** What a reply said of a learned limit, and what its call had been charged there. */
-export interface Observation {
-  remaining: number;
-  resetMs: number;
+/** What a reply said of a learned limit, with when its call was granted and was to land. */
+export interface Observation extends Statement {
   grantedAt: number;
-  amount: number;
   at: number;
 }
 
@@ -157,7 +154,7 @@ export function observe(usage: Usage, limit: Limit, now: number, seen: Observati
   if (limit.kind === "quota" && seen.grantedAt >= (usage.state as Quota).since) {
     // The stated remainder already allows for this call.
     settle(usage, limit, now, seen.amount, 0, seen.at);
-    observeQuota(usage.state as Quota, now, seen.remaining, seen.resetMs);
+    observeQuota(usage.state as Quota, limit, now, seen, outstanding(usage));
     quota.advance(usage.state as Quota, limit, now);
     return;
   }

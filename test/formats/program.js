@@ -20,3 +20,6 @@ export const GATE = {
 export const KEY = { tenant: "acme" };
 export const PAUSED_KEY = { tenant: "overdue" };
 export const ITEMS = Array.from({ length: 10 }, (_, id) => ({ id }));
+
+// In the files named "learned", replies left this gate 7 of 10 requests. The cap on a reset was lifted so that they last.
+export const LEARNING_GATE = { name: "learning" };

@@ -8,7 +8,7 @@ import { redisStore } from "headgate/redis";
 import { sqliteStore } from "headgate/sqlite";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { startRedis } from "../support/redis.js";
-import { GATE, ITEMS, KEY, PAUSED_KEY } from "./program.js";
+import { GATE, ITEMS, KEY, LEARNING_GATE, PAUSED_KEY } from "./program.js";
 
 // These files are as a release wrote them. Never change one: a new format gets a folder of its own.
 describe.each([1])("what was stored in format %i opens whole", (format) => {
@@ -26,27 +26,42 @@ describe.each([1])("what was stored in format %i opens whole", (format) => {
     return path;
   }
 
-  async function expectUsage(store) {
-    const gate = createGate({ ...GATE, store });
-    const { limits } = await gate.stats({ key: KEY });
-    expect(limits.map(({ remaining }) => remaining)).toEqual([7, 7, 7, 0, 7, 7, 98.699999999, 4.7]);
-    expect((await gate.stats({ key: PAUSED_KEY })).pausedForMs).toBe(Number.POSITIVE_INFINITY);
-    await gate.close();
+  function restoreSqlite(prefix) {
+    const path = scratch("usage.db");
+    new Database(path).exec(readFileSync(fixture(`${prefix}sqlite.sql`), "utf8")).close();
+    return sqliteStore(path);
   }
 
-  test("a SQLite file", async () => {
-    const path = scratch("usage.db");
-    new Database(path).exec(readFileSync(fixture("sqlite.sql"), "utf8")).close();
-    await expectUsage(sqliteStore(path));
-  });
-
-  test("Redis keys", async () => {
+  async function restoreRedis(prefix) {
     const redis = await startRedis();
     onTestFinished(redis.stop);
-    for (const { command, key, values, base64 } of JSON.parse(readFileSync(fixture("redis.json"), "utf8"))) {
+    for (const { command, key, values, base64 } of JSON.parse(readFileSync(fixture(`${prefix}redis.json`), "utf8"))) {
       await redis.call(command, key, ...(values ?? [Buffer.from(base64, "base64")]));
     }
-    await expectUsage(redisStore(redis.url));
+    return redisStore(redis.url);
+  }
+
+  describe.each([
+    ["a SQLite file", restoreSqlite],
+    ["Redis keys", restoreRedis],
+  ])("%s", (_title, restore) => {
+    test("with usage, spend and a pause", async () => {
+      const gate = createGate({ ...GATE, store: await restore("") });
+      const { limits } = await gate.stats({ key: KEY });
+      expect(limits.map(({ remaining }) => remaining)).toEqual([7, 7, 7, 0, 7, 7, 98.699999999, 4.7]);
+      expect((await gate.stats({ key: PAUSED_KEY })).pausedForMs).toBe(Number.POSITIVE_INFINITY);
+      await gate.close();
+    });
+
+    test("with a learned quota, which later replies go on from", async () => {
+      const gate = createGate({ ...LEARNING_GATE, store: await restore("learned-") });
+      expect((await gate.stats()).limits).toMatchObject([{ limit: 10, remaining: 7 }]);
+      const quotas = [{ unit: "requests", limit: 10, remaining: 5, resetMs: 3_600_000 }];
+      await gate.run((permit) => permit.report({ quotas }), { countFrom: "arrival" });
+      await gate.flush();
+      expect((await gate.stats()).limits).toMatchObject([{ limit: 10, remaining: 5 }]);
+      await gate.close();
+    });
   });
 
   test("a checkpoint of processAll", async () => {

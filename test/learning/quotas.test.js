@@ -1,7 +1,7 @@
 import { createGate } from "headgate";
 import { describe, expect, test, vi } from "vitest";
 import { simulate, sleep, useVirtualTime } from "./simulation.js";
-import { bucket, fixedWindow, rollingWindow } from "./upstreams.js";
+import { bucket, clockWindow, fixedWindow, rollingWindow } from "./upstreams.js";
 
 useVirtualTime();
 
@@ -20,6 +20,16 @@ describe.each([1, 4])("a stated quota, with %i workers", (workers) => {
     expect(run.refused).toBe(0);
     expect(run.accepted).toBeGreaterThanOrEqual(least);
   });
+
+  test.each([20, 50, 80, 110])(
+    "is not probed while spent, when it turns over %i ms into a burst",
+    async (firstEndsAt) => {
+      const upstream = clockWindow({ limit: 20, perMs: 1000, firstEndsAt, headers: "seconds" });
+      const run = await simulate(upstream, { workers, travelMs: [1, 30], replyMs: [1, 30], ms: 10_000 });
+      expect(run.refused).toBe(0);
+      expect(run.accepted).toBeGreaterThanOrEqual(200);
+    },
+  );
 
   test("is followed in a rolling window", async () => {
     const run = await simulate(rollingWindow(WINDOW), { workers, ms: 60_000 });

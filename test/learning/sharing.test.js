@@ -21,6 +21,21 @@ describeStores("learning", ({ fleet }) => {
     for (const permit of permits) permit?.release();
   });
 
+  test.for([
+    { replies: "of one window keep its earliest reset", remainders: [2, 1, 0], minutes: 10 },
+    { replies: "of more calls than a window holds give the next one's reset", remainders: [2, 2, 1, 0], minutes: 30 },
+  ])("replies $replies", async ({ remainders, minutes }, { expect }) => {
+    const worker = fleet({});
+    const gates = [worker(), worker()];
+    for (const [index, remaining] of remainders.entries()) {
+      const stated = quota({ limit: 3, remaining, resetMs: index === 0 ? 600_000 : 1_800_000 });
+      await report(gates[index % 2], stated, { countFrom: "arrival" });
+      await gates[index % 2].flush();
+    }
+    const [{ remaining, resetMs }] = await learnedBy(gates[0]);
+    expect([remaining, Math.ceil(resetMs / 60_000)]).toEqual([0, minutes]);
+  });
+
   test("stats give what is left of a quota whose size is not stated", async ({ expect }) => {
     const gate = fleet({})();
     await report(gate, quota({ limit: null, remaining: 7 }));

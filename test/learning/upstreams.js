@@ -34,6 +34,18 @@ export function fixedWindow({ limit, perMs, ...style }) {
   };
 }
 
+/** Windows that follow the clock, the first of which ends after `firstEndsAt`. Refused calls do not count. */
+export function clockWindow({ limit, perMs, firstEndsAt, ...style }) {
+  let resetAt = firstEndsAt;
+  let count = 0;
+  return (now) => {
+    while (now >= resetAt) [resetAt, count] = [resetAt + perMs, 0];
+    const isAccepted = count < limit;
+    if (isAccepted) count++;
+    return reply(isAccepted, style, now, { limit, remaining: limit - count, resetAt });
+  };
+}
+
 /** A log of accepted calls. Its reset is when the oldest leaves. */
 export function rollingWindow({ limit, perMs, ...style }) {
   const log = [];

@@ -1,5 +1,5 @@
 -- Port of the part of limits/usage.ts that changes a charge after the fact.
-local charge = need("usage").charge
+local charge, outstanding = need("usage").charge, need("usage").outstanding
 
 local function isPastPeriod(usage, at)
   return usage.limit.kind == "budget" and usage.algorithm.isPast(usage.state, usage.limit, usage.time, at)
@@ -45,7 +45,7 @@ local function observe(usage, remaining, resetMs, grantedAt, amount, at)
   local algorithm, state, limit, time = usage.algorithm, usage.state, usage.limit, usage.time
   if limit.kind == "quota" and grantedAt >= state.since then
     settle(usage, amount, 0, at)
-    algorithm.observe(state, time, remaining, resetMs)
+    algorithm.observe(state, limit, time, remaining, resetMs, amount, outstanding(usage))
     return algorithm.advance(state, limit, time)
   end
   land(usage, amount, at)

@@ -2,17 +2,28 @@
 local PROBE_GROWTH = 3
 
 return {
-  load = function(left, unseen, late, resetAt, since, spanMs)
-    return { left = left, unseen = unseen, late = late, resetAt = resetAt, since = since, spanMs = spanMs }
+  load = function(left, unseen, late, resetAt, since, spanMs, answered)
+    return {
+      left = left, unseen = unseen, late = late, resetAt = resetAt, since = since, spanMs = spanMs, answered = answered,
+    }
   end,
-  dump = function(quota) return quota.left, quota.unseen, quota.late, quota.resetAt, quota.since, quota.spanMs end,
+  dump = function(quota)
+    return quota.left, quota.unseen, quota.late, quota.resetAt, quota.since, quota.spanMs, quota.answered
+  end,
   create = function() return { left = 0, unseen = 0, late = 0, resetAt = 0, since = 0, spanMs = 0 } end,
 
-  observe = function(quota, time, remaining, resetMs)
-    local isFirst = quota.resetAt == 0
-    if isFirst then quota.unseen, quota.late = excess(quota.unseen, quota.late), 0 end
-    quota.left = isFirst and remaining or min(quota.left, remaining)
-    quota.resetAt = isFirst and time + resetMs or min(quota.resetAt, time + resetMs)
+  observe = function(quota, limit, time, remaining, resetMs, amount, inFlight)
+    local size, isFirst = limit.size, quota.resetAt == 0
+    if isFirst then
+      quota.unseen, quota.late = excess(quota.unseen, quota.late), 0
+      quota.answered = amount > 0 and amount or size - remaining
+    else
+      quota.answered = (quota.answered or 0) + amount
+    end
+    local hasTurned = size > 0 and excess(quota.answered + inFlight, size) > 0
+    local isNewWindow = isFirst or (hasTurned and remaining <= quota.left)
+    quota.left = isNewWindow and remaining or min(quota.left, remaining)
+    quota.resetAt = isNewWindow and time + resetMs or min(quota.resetAt, time + resetMs)
     quota.spanMs = max(quota.spanMs, resetMs)
   end,
 
