@@ -6,7 +6,7 @@ import { describeRules } from "./description.js";
 import type { Rules } from "./rules.js";
 
 /**
- * Stands between one gate and its shared store, and announces the gate there from its first reply until it closes.
+ * Stands between one gate and its shared store, and announces the gate there from its first call until it closes.
  * It holds nothing of the gate but text, so a gate that is dropped can still be collected, which closes the session.
  */
 export class Herald implements Store {
@@ -17,7 +17,7 @@ export class Herald implements Store {
   private isBystander: boolean;
   private isNews = true;
   private state: "new" | "live" | "closed" = "new";
-  private readonly heartbeat = new Alarm(() => void this.announce(), false);
+  private readonly heartbeat = new Alarm(() => this.announce(), false);
 
   constructor(
     private readonly store: Store,
@@ -47,23 +47,23 @@ export class Herald implements Store {
     this.description = description;
     this.isBystander = false;
     this.isNews = true;
-    if (this.state === "live") void this.announce();
+    if (this.state === "live") this.announce();
   }
 
   private exchange(session: Session, request: Request): Reply | Promise<Reply> {
     if (request.asks.length > 0) this.isBystander = false;
+    // Such a store writes it along with the exchange, which no other writer can then come between.
+    if (this.state === "new" && session.announcesLate) this.announce();
     const replying = session.exchange(request);
     if (this.state !== "new") return replying;
     // Before the caller goes on, since it may end the process.
-    return Promise.resolve(replying).then(async (reply) => {
-      const announcing = this.state === "new" && this.announce();
-      if (session.announcesLate) await announcing;
+    return Promise.resolve(replying).then((reply) => {
+      if (this.state === "new") this.announce();
       return reply;
     });
   }
 
-  /** Never rejects. */
-  private async announce(): Promise<void> {
+  private announce(): void {
     const { description, isBystander, isNews } = this;
     this.state = "live";
     this.isNews &&= isBystander;
@@ -73,7 +73,7 @@ export class Herald implements Store {
     const replacesAfterMs = isBystander ? FOREVER : isNews ? 0 : PRESENCE_MS;
     const presence = { process: JSON.stringify({ host: hostname(), pid: process.pid }), description, replacesAfterMs };
     // The next beat tries again, and calls report any lasting fault.
-    await this.session?.announce?.(presence).catch(() => {
+    this.session?.announce?.(presence).catch(() => {
       this.isNews ||= isNews;
     });
   }

@@ -5,6 +5,7 @@ import { reduce, type Wakeup } from "../reducer.js";
 import type { Records } from "../scope-record.js";
 import { wallTime } from "../wall-time.js";
 import { type Database, transact } from "./driver.js";
+import type { Entry } from "./entry.js";
 import { Register } from "./register.js";
 import { openHeadgateDatabase } from "./schema.js";
 
@@ -41,7 +42,7 @@ function mostNewRecords({ updates, asks }: Request): number {
 
 /** An open Headgate database. Every method throws at once, having changed nothing, if it cannot get its lock. */
 export class Connection {
-  readonly register: Register;
+  private readonly register: Register;
   private readonly database: Database;
   private readonly statements: ReturnType<typeof prepareStatements>;
   /** Store time minus monotonic time, at the last exchange. */
@@ -61,9 +62,10 @@ export class Connection {
   }
 
   /** `wasKeptOut` says that the last try, for any gate, found the file locked or failing. */
-  exchange(gate: string, worker: string, request: Request, wasKeptOut: boolean): Reply {
+  exchange(entry: Entry, request: Request, wasKeptOut: boolean): Reply {
+    const { gate, worker } = entry;
     const { readClock, writeClock, wake } = this.statements;
-    return transact(this.database, () => {
+    return this.transactAs(entry, () => {
       const clock = readClock.get() as { now: number; graceUntil: number };
       const { offsetMs } = this;
       const now = this.timeAfter(clock.now);
@@ -86,6 +88,14 @@ export class Connection {
     });
   }
 
+  announce(entry: Entry): void {
+    if (entry.pending) this.transactAs(entry, () => {});
+  }
+
+  withdraw(entry: Entry): void {
+    this.transactAs(entry, () => this.register.withdraw(entry));
+  }
+
   /** The wake-ups left since the last look, for any worker. */
   newWakeups(): Wakeup[] {
     const wakeups = this.statements.wakeups.all(this.lastWakeup);
@@ -95,6 +105,16 @@ export class Connection {
 
   close(): void {
     this.database.close();
+  }
+
+  /** An announcement goes with the worker's next write, so that no spend is stored under a gate that cannot be found. */
+  private transactAs<T>(entry: Entry, work: () => T): T {
+    const result = transact(this.database, () => {
+      this.register.writePending(entry);
+      return work();
+    });
+    entry.committed();
+    return result;
   }
 
   /** The wall clock, unless that has stepped back: then time runs on from the latest that any worker stored. */

@@ -1,5 +1,6 @@
-import { PRESENCE_MS, type Presence } from "../presence.js";
-import { type Database, transact } from "./driver.js";
+import { PRESENCE_MS } from "../presence.js";
+import type { Database } from "./driver.js";
+import type { Entry } from "./entry.js";
 
 /** Whether the row of `gates` is still of use at the time that is bound to its three parameters. */
 export const GATE_IS_KNOWN = `(confirmed_at + ${PRESENCE_MS} > ?
@@ -12,24 +13,25 @@ export class Register {
 
   constructor(private readonly database: Database) {}
 
-  announce(gate: string, worker: string, { process, description, replacesAfterMs }: Presence): void {
+  /** Runs inside a transaction. */
+  writePending({ gate, worker, pending }: Entry): void {
+    if (!pending) return;
+    const { process, description, replacesAfterMs } = pending;
     const now = Date.now();
-    transact(this.database, () => {
-      if (Math.abs(now - this.sweptAt) > PRESENCE_MS) this.sweep(now);
-      this.run("INSERT OR REPLACE INTO workers VALUES (?, ?, ?, ?)", gate, worker, process, now + PRESENCE_MS);
-      this.run(
-        `INSERT INTO gates VALUES (?, ?, ?)
-          ON CONFLICT DO UPDATE SET description = excluded.description, confirmed_at = excluded.confirmed_at
-          WHERE description = excluded.description OR abs(excluded.confirmed_at - confirmed_at) >= ?`,
-        gate,
-        description,
-        now,
-        replacesAfterMs,
-      );
-    });
+    if (Math.abs(now - this.sweptAt) > PRESENCE_MS) this.sweep(now);
+    this.run("INSERT OR REPLACE INTO workers VALUES (?, ?, ?, ?)", gate, worker, process, now + PRESENCE_MS);
+    this.run(
+      `INSERT INTO gates VALUES (?, ?, ?)
+        ON CONFLICT DO UPDATE SET description = excluded.description, confirmed_at = excluded.confirmed_at
+        WHERE description = excluded.description OR abs(excluded.confirmed_at - confirmed_at) >= ?`,
+      gate,
+      description,
+      now,
+      replacesAfterMs,
+    );
   }
 
-  withdraw(gate: string, worker: string): void {
+  withdraw({ gate, worker }: Entry): void {
     this.run("DELETE FROM workers WHERE gate = ? AND worker = ?", gate, worker);
   }
 

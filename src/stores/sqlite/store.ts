@@ -5,7 +5,7 @@ import { sleep } from "../../common/sleep.js";
 import type { Reply, Request, Session, Store, Wake } from "../contract.js";
 import { Connection } from "./connection.js";
 import { failedWith } from "./driver.js";
-import type { Register } from "./register.js";
+import { Entry } from "./entry.js";
 
 // Transactions take microseconds, so the first retries come sooner than a timer can.
 const QUICK_RETRIES = 8;
@@ -29,47 +29,45 @@ export class SqliteStore implements Store {
 
   open(name: string, wake: Wake): Session {
     // As JSON, any text survives: NUL and lone surrogates too.
-    const gate = JSON.stringify(name);
-    const worker = randomUUID();
-    this.workers.set(worker, wake);
-    let announcing: Promise<void> | undefined;
+    const entry = new Entry(JSON.stringify(name), randomUUID());
+    this.workers.set(entry.worker, wake);
     return {
-      exchange: (request) => this.exchange(gate, worker, request),
+      exchange: (request) => this.exchange(entry, request),
       announce: (presence) => {
-        announcing = this.writeRegister((register) => register.announce(gate, worker, presence));
-        return announcing;
+        entry.update(presence);
+        return this.writeRegister((connection) => connection.announce(entry));
       },
       announcesLate: true,
       close: async () => {
         // An entry that stays expires by itself.
-        const withdraw = () => this.writeRegister((register) => register.withdraw(gate, worker));
-        if (announcing) await announcing.then(withdraw, withdraw).catch(() => {});
-        this.leave(worker);
+        if (entry.isInFile) await this.writeRegister((connection) => connection.withdraw(entry)).catch(() => {});
+        entry.pending = undefined;
+        this.leave(entry.worker);
       },
     };
   }
 
   /** The first try is made at once, since the process may be about to exit. */
-  private async writeRegister(write: (register: Register) => void): Promise<void> {
+  private async writeRegister(write: (connection: Connection) => void): Promise<void> {
     for (const giveUpAt = monotonicNow() + REGISTER_PATIENCE_MS; this.connection; await sleep(1)) {
       try {
-        return write(this.connection.register);
+        return write(this.connection);
       } catch (error) {
         if (!isLockedOut(error) || monotonicNow() > giveUpAt) throw error;
       }
     }
   }
 
-  private async exchange(gate: string, worker: string, request: Request): Promise<Reply> {
+  private async exchange(entry: Entry, request: Request): Promise<Reply> {
     let firstTryAt: number | undefined;
     for (let tries = 0; ; tries++) {
       // Even the first try waits a turn, so that a stream of exchanges cannot starve the event loop.
       await (tries <= QUICK_RETRIES ? nextTurn() : sleep(1));
-      if (!this.workers.has(worker)) throw new HeadgateError("HEADGATE_CLOSED", "the gate is closed");
+      if (!this.workers.has(entry.worker)) throw new HeadgateError("HEADGATE_CLOSED", "the gate is closed");
       firstTryAt ??= monotonicNow();
       try {
         this.connection ??= new Connection(this.path);
-        const reply = this.connection.exchange(gate, worker, request, this.wasKeptOut);
+        const reply = this.connection.exchange(entry, request, this.wasKeptOut);
         this.wasKeptOut = false;
         for (const { hold } of reply.answers) if (hold) this.watchFor(hold.askAgainMs);
         return reply;
