@@ -1,4 +1,6 @@
 import { spawn } from "node:child_process";
+import { randomInt } from "node:crypto";
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
@@ -11,12 +13,28 @@ process.on("exit", () => {
   for (const child of running) child.kill("SIGKILL");
 });
 
+/** Below the ports that systems hand out by themselves, which begin at 32768 or higher. */
+const PORTS = { from: 20_000, to: 32_000 };
+
+/**
+ * A loopback port that stays free while no server is on it, as during a restart.
+ * This process holds the UDP port of that number for life, which keeps other callers off it.
+ */
 export async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await new Promise((resolve) => server.close(resolve));
-  return port;
+  for (;;) {
+    const port = randomInt(PORTS.from, PORTS.to);
+    const claim = createSocket("udp4").unref();
+    try {
+      await once(claim.bind(port, "127.0.0.1"), "listening");
+      const server = createServer();
+      await once(server.listen(port, "127.0.0.1"), "listening");
+      await once(server.close(), "close");
+      return port;
+    } catch (error) {
+      claim.close();
+      if (error.code !== "EADDRINUSE") throw error;
+    }
+  }
 }
 
 function launch(program, file) {
@@ -49,6 +67,7 @@ export async function startRedis({ config = [], program = "redis-server", passwo
   const file = join(folder, "redis.conf");
   let child;
   const server = {
+    port: await freePort(),
     get url() {
       return `redis://${password ? `:${encodeURIComponent(password)}@` : ""}127.0.0.1:${server.port}`;
     },
@@ -72,19 +91,11 @@ export async function startRedis({ config = [], program = "redis-server", passwo
       rmSync(folder, { recursive: true, force: true });
     },
   };
-  // Another process can take a port between our finding it free and Redis binding it.
-  for (let triesLeft = 3; ; triesLeft--) {
-    server.port = await freePort();
-    const lines = [`port ${server.port}`, "bind 127.0.0.1", `dir ${JSON.stringify(folder)}`];
-    if (program === "redis-server") lines.push('save ""');
-    if (password) lines.push(`requirepass ${JSON.stringify(password)}`);
-    if (config.includes("cluster-enabled yes")) lines.push(`cluster-port ${await freePort()}`);
-    writeFileSync(file, [...lines, ...config, ""].join("\n"));
-    try {
-      await server.start();
-      return server;
-    } catch (error) {
-      if (triesLeft === 0 || !error.message.includes("already in use")) throw error;
-    }
-  }
+  const lines = [`port ${server.port}`, "bind 127.0.0.1", `dir ${JSON.stringify(folder)}`];
+  if (program === "redis-server") lines.push('save ""');
+  if (password) lines.push(`requirepass ${JSON.stringify(password)}`);
+  if (config.includes("cluster-enabled yes")) lines.push(`cluster-port ${await freePort()}`);
+  writeFileSync(file, [...lines, ...config, ""].join("\n"));
+  await server.start();
+  return server;
 }

@@ -1,17 +1,9 @@
-import { once } from "node:events";
-import { createServer } from "node:net";
 import { budget, createGate, memoryStore } from "headgate";
 import { expect } from "vitest";
+import { freePort } from "../../support/redis.js";
 import { describeClients, reply, test } from "./support.js";
 
-/** An address where a server has just stopped. */
-async function deadUrl() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return `http://127.0.0.1:${port}/pay?id=1`;
-}
+const deadUrl = async () => `http://127.0.0.1:${await freePort()}/pay?id=1`;
 
 async function afterFailing(client, url) {
   const gate = createGate({ store: memoryStore(), limits: [budget({ limit: 100, unit: "usd" }), "9/hour"] });
