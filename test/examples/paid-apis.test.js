@@ -3,9 +3,11 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { test } from "vitest";
 
+const MID_MONTH = new URL("mid-month.js", import.meta.url).href;
+
 async function linesOf(name) {
   const path = fileURLToPath(new URL(`../../examples/${name}.js`, import.meta.url));
-  const { stdout } = await promisify(execFile)(process.execPath, [path]);
+  const { stdout } = await promisify(execFile)(process.execPath, ["--import", MID_MONTH, path]);
   return stdout.trim().split("\n");
 }
 
