@@ -4,6 +4,7 @@ import Database from "better-sqlite3";
 import pg from "pg";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { startPostgres } from "../../bench/support/postgres.js";
+import { seededRandom } from "../support/redis-operations.js";
 import { range, scratchFolder, sleep, startScript, until } from "./support.js";
 
 const EXAMPLE = "../../examples/hard-delete/hard-delete.js";
@@ -25,7 +26,11 @@ test("on SQLite it seeds itself, stops cleanly on Ctrl-C, and resumes", async ()
   const first = example.start("--spread-over", "10min");
   await until(() => example.saved() > 0);
   expect(await first.kill("SIGINT")).toMatchObject({ code: 130, stderr: expect.stringContaining("Stopped") });
-  expect(first.stderr).toMatch(/\[-+\] 50\/20000 rows, 33\/s, 0:09:5\d left/);
+  const [, rate, minutes, seconds] = /\[-+\] 50\/20000 rows, ([\d.]+)\/s, 0:(\d\d):(\d\d) left/.exec(first.stderr);
+  // The rate is the pace's 33 a second, or less if the first step was slow.
+  const secondsLeft = 60 * minutes + Number(seconds);
+  expect(secondsLeft).toBeGreaterThanOrEqual(590);
+  expect(Math.abs(19_950 / secondsLeft - rate)).toBeLessThan(0.6);
   expect(await example.start("--spread-over", "1s").ended).toMatchObject({ code: 0, stdout: "Deleted 20000 rows.\n" });
   expect(readdirSync(cwd)).toEqual(["hard-delete-demo.db"]);
   const database = new Database(join(cwd, "hard-delete-demo.db"));
@@ -71,17 +76,22 @@ describe("on Postgres", () => {
 
   test("killed at five random moments, it removes a million doomed rows and no other", async () => {
     const example = exampleIn(scratchFolder(), postgres.url, "--seed", "1000000", "--spread-over", "5s");
-    const moments = range(5).map((index) => Math.floor(120_000 * (index + Math.random())));
-    for (const moment of moments) {
-      const before = example.saved();
+    const [random, user] = [seededRandom(1), await connect()];
+    const reaches = (run, rows) => until(() => example.saved() > rows || run.child.exitCode !== null);
+    for (const index of range(5)) {
+      const moment = Math.max(example.saved(), 120_000 * (index + random()));
       const run = example.start();
-      await until(() => example.saved() > Math.max(before, moment) || run.child.exitCode !== null);
-      await sleep(Math.random() * 20);
-      expect(await run.kill(), `killed after ${moments} rows`).toMatchObject({ signal: "SIGKILL" });
+      await reaches(run, 0);
+      // However late a kill comes, the job cannot have got past its last row.
+      if (index === 0) await user.query("BEGIN; SELECT FROM demo_events WHERE id = 2000000 FOR UPDATE");
+      await reaches(run, Math.min(moment, 900_000));
+      await sleep(random() * 20);
+      expect(await run.kill()).toMatchObject({ signal: "SIGKILL" });
     }
+    await user.query("ROLLBACK");
     expect((await survivors()).doomed).toBeGreaterThan(0);
     expect(await example.start().ended).toMatchObject({ code: 0 });
-    expect(await survivors(), `killed after ${moments} rows`).toEqual(survivorsOf(1_000_000));
+    expect(await survivors()).toEqual(survivorsOf(1_000_000));
   }, 300_000);
 
   test("it deletes nothing while the server is busy", async () => {
