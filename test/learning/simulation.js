@@ -7,7 +7,7 @@ export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 export function useVirtualTime() {
   const { random } = Math;
   beforeEach(() => {
-    vi.useFakeTimers();
+    vi.useFakeTimers({ now: Date.UTC(2026, 0, 1) });
     let state = Number(process.env.SEED ?? 1) * 7919;
     Math.random = () => {
       state = (state * 48_271) % 2_147_483_647;

@@ -25,6 +25,8 @@ export async function serve({ onTestFinished }, gateOrOptions, options = {}, pre
     next(error);
   });
   const server = app.listen(0, "127.0.0.1");
+  // After a stall, it could close an idle connection just as the client uses it again.
+  server.keepAliveTimeout = 0;
   await once(server, "listening");
   onTestFinished(() => {
     server.close().closeAllConnections();

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { budget } from "headgate";
 import { redisStore } from "headgate/redis";
 import { describe, test } from "vitest";
+import { zoneAtNoon } from "../stores/helpers.js";
 import { seededRandom } from "../support/redis-operations.js";
 import { startFleet, startSite, until } from "../support/redis-site.js";
 
@@ -79,7 +80,7 @@ describe.concurrent("$100 at $5 a call", () => {
 describe.concurrent("spend in Redis", () => {
   test("has no TTL, and nor has its gate's record", async (context) => {
     const { gate, server } = await startSite(context, { config: ["maxmemory-policy volatile-lru"] });
-    const one = gate([budget({ ...HUNDRED, per: "month", perKey: true }), "5/s"]);
+    const one = gate([budget({ ...HUNDRED, per: "month", timeZone: zoneAtNoon().timeZone, perKey: true }), "5/s"]);
     await one.run(() => {}, { key: "acme", cost: { usd: 1 } });
     await one.close();
     const keys = await server.call("keys", "*");
@@ -89,9 +90,10 @@ describe.concurrent("spend in Redis", () => {
 
   test("is swept away once its period is over, for keys that are never used again", async (context) => {
     const { gate, server } = await startSite(context);
-    const one = gate([budget({ ...HUNDRED, per: "3s", perKey: true })]);
+    const one = gate([budget({ ...HUNDRED, per: "6s", perKey: true })]);
     await one.stats({ key: 0 });
-    await sleep(3000 - (Date.now() % 3000));
+    // Just into a period, so that the keys are counted long before it ends.
+    await sleep(6010 - (Date.now() % 6000));
     await Promise.all(Array.from({ length: 500 }, (_, key) => one.record({ usd: 1 }, { key })));
     context.expect(await server.call("dbsize")).toBe(505);
     await until(async () => (await server.call("dbsize")) === 4);

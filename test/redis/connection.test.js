@@ -188,19 +188,18 @@ describe("Redis's work", () => {
 
   test("100,000 waiting calls send no more commands than 100", async (context) => {
     const { gate, proxy } = await startSite(context);
-    const scripts = [];
     for (const calls of [100, 100_000]) {
       const one = gate(["1/hour"], { name: `${calls} calls` });
       await one.run(() => {});
       const before = proxy.scripts;
       for (let call = 0; call < calls; call++) one.run(() => {}).catch(() => {});
+      const queuedAt = performance.now();
       await until(() => proxy.scripts > before);
       await sleep(2500);
-      scripts.push(proxy.scripts - before);
+      // The first ask, and a poll each second.
+      expect(proxy.scripts - before).toBeLessThanOrEqual(1 + Math.ceil((performance.now() - queuedAt) / 1000));
       await one.close();
     }
-    // The first ask, and a poll each second.
-    expect(Math.max(...scripts)).toBeLessThanOrEqual(4);
   });
 
   test("nothing is left of 1,000 workers that came and went", async (context) => {

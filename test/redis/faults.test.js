@@ -164,7 +164,7 @@ describe.concurrent("Redis", () => {
     holder.signal("SIGSTOP");
     server.signal("SIGCONT");
     // The holder is the last to get through.
-    await sleep(500);
+    await fleet.flows(3);
     holder.signal("SIGCONT");
     await fleet.flows(20);
     await fleet.judge(QUOTA);

@@ -2,7 +2,7 @@ import { spawnSync } from "node:child_process";
 import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { setTimeout as delay } from "node:timers/promises";
+import { setTimeout as delay, setImmediate as nextTurn } from "node:timers/promises";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import Database from "better-sqlite3";
 import { concurrency, createGate } from "headgate";
@@ -142,7 +142,8 @@ describe.concurrent("a lock held by someone else", () => {
     await delay(6500);
     const newcomer = gateOn(path, [concurrency({ limit: 2 })]);
     const tried = newcomer.tryAcquire();
-    await delay(200);
+    // The store tries the file once a turn.
+    for (let turn = 0; turn < 3; turn++) await nextTurn();
     unlock();
     expect(await tried).toBeNull();
     await newcomer.close();

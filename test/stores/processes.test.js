@@ -17,6 +17,8 @@ async function startVendor({ onTestFinished }, onCall = () => {}) {
     await onCall(Number(request.url.slice(1)), ++vendor.calls);
     setTimeout(() => response.end("ok"), 20);
   });
+  // After a stall, it could close an idle connection just as a worker uses it again.
+  server.keepAliveTimeout = 0;
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => server.close().closeAllConnections());
   return Object.assign(vendor, { url: `http://127.0.0.1:${server.address().port}` });

@@ -1,6 +1,5 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { monitorEventLoopDelay } from "node:perf_hooks";
 import { createGate } from "headgate";
 import { redisStore } from "headgate/redis";
 import { vi } from "vitest";
@@ -18,14 +17,20 @@ export const until = (check) => vi.waitUntil(check, { timeout: 40_000, interval:
 
 /** Starts timing. `overMs(bound)` is how far past the bound it is, beyond what stalls of this machine account for. */
 export function stopwatch() {
-  const stalls = monitorEventLoopDelay({ resolution: 10 });
-  stalls.enable();
   const startedAt = hostNow();
+  // monitorEventLoopDelay would miss a stall before its first tick or after its last.
+  let [tickedAt, longestGapMs] = [startedAt, 0];
+  const tick = () => {
+    const now = hostNow();
+    [tickedAt, longestGapMs] = [now, Math.max(longestGapMs, now - tickedAt)];
+  };
+  const ticker = setInterval(tick, 10).unref();
   return {
     startedAt,
     overMs(boundMs, endedAt = hostNow()) {
-      stalls.disable();
-      return Math.max(0, endedAt - startedAt - boundMs - 5 * Math.max(0, stalls.max / 1e6 - 20));
+      clearInterval(ticker);
+      tick();
+      return Math.max(0, endedAt - startedAt - boundMs - 5 * Math.max(0, longestGapMs - 20));
     },
   };
 }

@@ -145,7 +145,7 @@ describeClients("abort and timeout", (client) => {
 
   test("timeout ends a body that stalls", async ({ serve }) => {
     const { url, seen } = await serve(open());
-    const text = client({ timeout: "2s" })(url).then((response) => response.text());
+    const text = client({ timeout: "4s" })(url).then((response) => response.text());
     expect(await text.catch((error) => (error.cause ?? error).name)).toBe("TimeoutError");
     await until(() => seen[0].isClosed);
   });
