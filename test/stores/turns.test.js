@@ -1,4 +1,4 @@
-import { createGate, leakyBucket, memoryStore } from "headgate";
+import { concurrency, createGate, leakyBucket, memoryStore, tokenBucket } from "headgate";
 import { afterEach, expect, test, vi } from "vitest";
 
 afterEach(() => vi.useRealTimers());
@@ -20,4 +20,19 @@ test("workers that take turns at an even pace leave no gap unused", async () => 
   await vi.advanceTimersByTimeAsync(2000);
   expect([whileAsking, started]).toEqual([101, 301]);
   await Promise.all(gates.map((gate) => gate.close()));
+});
+
+test("workers that wait for a slot, and then for a rate, keep to the rate", async () => {
+  vi.useFakeTimers({ now: 0 });
+  const limits = [tokenBucket({ limit: 5, per: "1s", burst: 1 }), concurrency({ limit: 1 })];
+  const options = { name: "vendor", store: memoryStore(), limits };
+  const gates = [createGate(options), createGate(options)];
+  const starts = [];
+  const work = () => {
+    starts.push(Date.now());
+    return new Promise((resolve) => setTimeout(resolve, 40));
+  };
+  for (let call = 0; call < 10; call++) void gates[call % 2].run(work);
+  await vi.advanceTimersByTimeAsync(10_000);
+  expect(starts).toEqual(Array.from({ length: 10 }, (_, call) => call * 200));
 });
