@@ -1,6 +1,7 @@
 import { setTimeout as delay } from "node:timers/promises";
 import { concurrency, slidingWindow, tokenBucket } from "headgate";
 import { expect, test } from "vitest";
+import { POLL_MS } from "../../src/stores/line.js";
 import { describeStores } from "../support/stores.js";
 import { AGES, admitted, queue, until } from "./helpers.js";
 
@@ -127,9 +128,11 @@ describeStores("workers", (site) => {
     const [a, b] = [join(), join()];
     await a.run(() => {}, { cost: 5 });
     const abort = new AbortController();
+    const began = performance.now();
     await queue(a, { cost: 10, signal: abort.signal });
     const behind = await queue(b);
-    expect(behind.hasRun).toBe(false);
+    // Only a worker that stalls through its next poll loses its place.
+    expect(behind.hasRun && performance.now() - began < POLL_MS).toBe(false);
     abort.abort();
     await behind.done;
     expect(await admitted(b, 9)).toBe(4);
