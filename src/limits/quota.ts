@@ -15,18 +15,34 @@ export interface Quota {
   since: number;
   /** The longest reset stated: the best guess at a window's length. */
   spanMs: number;
-  /** What the replies in this window have accounted for, if any has come. */
+  /** This and what is in flight add up to what has been sent since the window was seen to begin. */
   answered?: number;
 }
 
-/** What a reply said of a quota, and what its call had been charged there. */
+/** What a reply said of a quota, and when its call was granted and what it was charged there. */
 export interface Statement {
   remaining: number;
   resetMs: number;
+  grantedAt: number;
   amount: number;
 }
 
 const PROBE_GROWTH = 3;
+/** A reset is rounded up to a second, and may be read against a date that is rounded down to one. */
+export const ROUNDING_MS = 2000;
+const SHORT_WINDOW_MS = 3000;
+
+/** Whether the upstream's next window has begun before the reset that is known, as a rounded one allows. */
+function hasTurned(
+  { resetAt, spanMs, answered = 0 }: Quota,
+  size: number,
+  stated: Statement,
+  inFlight: number,
+): boolean {
+  if (stated.grantedAt + stated.resetMs - ROUNDING_MS > resetAt) return true;
+  // Rounding hides the turn of a short window. The sign is then that more has been sent than one holds.
+  return spanMs <= SHORT_WINDOW_MS && size > 0 && excess(answered + inFlight, size) > 0;
+}
 
 /** Takes in a reply's remainder. Replies come out of order, so within a window it only goes down. */
 export function observeQuota(state: Quota, { size }: Limit, now: number, stated: Statement, inFlight: number): void {
@@ -39,11 +55,10 @@ export function observeQuota(state: Quota, { size }: Limit, now: number, stated:
   }
   // The call that made the quota known was charged nothing.
   state.answered = isFirst ? amount || size - remaining : (state.answered ?? 0) + amount;
-  // A reset is rounded up, so the upstream's next window can begin before it. Only then can more be sent than one holds.
-  const hasTurned = size > 0 && excess(state.answered + inFlight, size) > 0;
-  const isNewWindow = isFirst || (hasTurned && remaining <= state.left);
-  state.left = isNewWindow ? remaining : Math.min(state.left, remaining);
-  state.resetAt = isNewWindow ? now + resetMs : Math.min(state.resetAt, now + resetMs);
+  const isTurn = !isFirst && remaining <= state.left && hasTurned(state, size, stated, inFlight);
+  if (isTurn) state.answered = -inFlight;
+  state.left = isFirst ? remaining : Math.min(state.left, remaining);
+  state.resetAt = isFirst || isTurn ? now + resetMs : Math.min(state.resetAt, now + resetMs);
   state.spanMs = Math.max(state.spanMs, resetMs);
 }
 

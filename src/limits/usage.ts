@@ -143,9 +143,8 @@ export function settle(usage: Usage, limit: Limit, now: number, from: number, to
   else algorithm.refund(usage.state, limit, now, from - to, at);
 }
 
-/** What a reply said of a learned limit, with when its call was granted and was to land. */
+/** What a reply said of a learned limit, with when its call was to land. */
 export interface Observation extends Statement {
-  grantedAt: number;
   at: number;
 }
 

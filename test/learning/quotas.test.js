@@ -37,6 +37,12 @@ describe.each([1, 4])("a stated quota, with %i workers", (workers) => {
     expect(run.accepted).toBeGreaterThanOrEqual(1620);
   });
 
+  test("is not probed when a rolling window that it spent once has been filled again", async () => {
+    const run = await simulate(rollingWindow({ ...WINDOW, limit: 100 }), { workers, callers: 60, ms: 150_000 });
+    expect(run.refused).toBe(0);
+    expect(run.accepted).toBeGreaterThanOrEqual(1500);
+  });
+
   test("is not overdrawn in a rolling window whose replies are slow", async () => {
     const run = await simulate(rollingWindow(WINDOW), { workers, ms: 60_000, ...SLOW });
     expect(run.refusedShare).toBeLessThan(0.01);

@@ -22,18 +22,15 @@ describeStores("learning", ({ fleet }) => {
   });
 
   test.for([
-    { replies: "of one window keep its earliest reset", remainders: [2, 1, 0], minutes: 10 },
-    { replies: "of more calls than a window holds give the next one's reset", remainders: [2, 2, 1, 0], minutes: 30 },
-  ])("replies $replies", async ({ remainders, minutes }, { expect }) => {
-    const worker = fleet({});
-    const gates = [worker(), worker()];
-    for (const [index, remaining] of remainders.entries()) {
-      const stated = quota({ limit: 3, remaining, resetMs: index === 0 ? 600_000 : 1_800_000 });
-      await report(gates[index % 2], stated, { countFrom: "arrival" });
-      await gates[index % 2].flush();
-    }
-    const [{ remaining, resetMs }] = await learnedBy(gates[0]);
-    expect([remaining, Math.ceil(resetMs / 60_000)]).toEqual([0, minutes]);
+    { reply: "whose remainder is old news keeps the earlier reset", remainders: [1, 2], minutes: 10 },
+    { reply: "that lowers the remainder in a later window gives the reset", remainders: [2, 1], minutes: 30 },
+  ])("a reply $reply", async ({ remainders: [first, second], minutes }, { expect }) => {
+    const gate = fleet({})();
+    await report(gate, quota({ remaining: first }), { countFrom: "arrival" });
+    await report(gate, quota({ remaining: second, resetMs: 1_800_000 }), { countFrom: "arrival" });
+    await gate.flush();
+    const [{ remaining, resetMs }] = await learnedBy(gate);
+    expect([remaining, Math.ceil(resetMs / 60_000)]).toEqual([1, minutes]);
   });
 
   test("stats give what is left of a quota whose size is not stated", async ({ expect }) => {

@@ -1,5 +1,6 @@
 import { FOREVER } from "../../common/clock.js";
 import type { Limit } from "../../limits/limit.js";
+import { ROUNDING_MS } from "../../limits/quota.js";
 import { affordableTravelMs } from "../../limits/travel.js";
 import type { Knowledge } from "../../stores/contract.js";
 import { LONGEST_PAUSE_MS } from "../feedback.js";
@@ -24,8 +25,6 @@ const LARGEST = 1e15;
 const MEMORY_MS = 600_000;
 /** With no reset stated, look again after this long. */
 const UNSTATED_RESET_MS = 1000;
-/** A reset is rounded up to a second, and may be read against a date that is rounded down to one. */
-const ROUNDING_MS = 2000;
 const USUAL_PERIOD_MS = 60_000;
 /** A bucket that the upstream says is this full holds nobody back. */
 const NEARLY_FULL = 0.75;

@@ -45,7 +45,7 @@ local function observe(usage, remaining, resetMs, grantedAt, amount, at)
   local algorithm, state, limit, time = usage.algorithm, usage.state, usage.limit, usage.time
   if limit.kind == "quota" and grantedAt >= state.since then
     settle(usage, amount, 0, at)
-    algorithm.observe(state, limit, time, remaining, resetMs, amount, outstanding(usage))
+    algorithm.observe(state, limit, time, remaining, resetMs, grantedAt, amount, outstanding(usage))
     return algorithm.advance(state, limit, time)
   end
   land(usage, amount, at)

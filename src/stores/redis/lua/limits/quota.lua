@@ -1,5 +1,10 @@
 -- Port of limits/quota.ts.
-local PROBE_GROWTH = 3
+local PROBE_GROWTH, ROUNDING_MS, SHORT_WINDOW_MS = 3, 2000, 3000
+
+local function hasTurned(quota, size, statedAt, inFlight)
+  if statedAt - ROUNDING_MS > quota.resetAt then return true end
+  return quota.spanMs <= SHORT_WINDOW_MS and size > 0 and excess(quota.answered + inFlight, size) > 0
+end
 
 return {
   load = function(left, unseen, late, resetAt, since, spanMs, answered)
@@ -12,7 +17,7 @@ return {
   end,
   create = function() return { left = 0, unseen = 0, late = 0, resetAt = 0, since = 0, spanMs = 0 } end,
 
-  observe = function(quota, limit, time, remaining, resetMs, amount, inFlight)
+  observe = function(quota, limit, time, remaining, resetMs, grantedAt, amount, inFlight)
     local size, isFirst = limit.size, quota.resetAt == 0
     if isFirst then
       quota.unseen, quota.late = excess(quota.unseen, quota.late), 0
@@ -20,10 +25,10 @@ return {
     else
       quota.answered = (quota.answered or 0) + amount
     end
-    local hasTurned = size > 0 and excess(quota.answered + inFlight, size) > 0
-    local isNewWindow = isFirst or (hasTurned and remaining <= quota.left)
-    quota.left = isNewWindow and remaining or min(quota.left, remaining)
-    quota.resetAt = isNewWindow and time + resetMs or min(quota.resetAt, time + resetMs)
+    local isTurn = not isFirst and remaining <= quota.left and hasTurned(quota, size, grantedAt + resetMs, inFlight)
+    if isTurn then quota.answered = -inFlight end
+    quota.left = isFirst and remaining or min(quota.left, remaining)
+    quota.resetAt = (isFirst or isTurn) and time + resetMs or min(quota.resetAt, time + resetMs)
     quota.spanMs = max(quota.spanMs, resetMs)
   end,
 
