@@ -53,7 +53,7 @@ export class Herald implements Store {
   private exchange(session: Session, request: Request): Reply | Promise<Reply> {
     if (request.asks.length > 0) this.isBystander = false;
     // Such a store writes it along with the exchange, which no other writer can then come between.
-    if (this.state === "new" && session.announcesLate) this.announce();
+    if (this.state === "new" && session.announcesInExchange) this.announce();
     const replying = session.exchange(request);
     if (this.state !== "new") return replying;
     // Before the caller goes on, since it may end the process.

@@ -28,8 +28,8 @@ export interface Session {
   readonly shortcut?: Shortcut;
   /** Leaves a sign of life, which `close` takes back. It may overlap an exchange. */
   announce?(presence: Presence): Promise<void>;
-  /** Set where an announcement may have to wait for a lock, and would be lost if the process ended meanwhile. */
-  readonly announcesLate?: boolean;
+  /** Set where an announcement made before an exchange is stored with it. */
+  readonly announcesInExchange?: boolean;
   close(): void | Promise<void>;
 }
 

@@ -37,7 +37,7 @@ export class SqliteStore implements Store {
         entry.update(presence);
         return this.writeRegister((connection) => connection.announce(entry));
       },
-      announcesLate: true,
+      announcesInExchange: true,
       close: async () => {
         // An entry that stays expires by itself.
         if (entry.isInFile) await this.writeRegister((connection) => connection.withdraw(entry)).catch(() => {});
