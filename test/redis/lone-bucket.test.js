@@ -1,9 +1,11 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { tokenBucket } from "headgate";
 import { describe, test } from "vitest";
 import { admitted, remaining } from "../stores/helpers.js";
 import { startSite, until } from "../support/redis-site.js";
 
 const LIMITS = [tokenBucket({ limit: 10, per: "1h" })];
+const LEASE_MS = 6000;
 const call = (gate) => gate.run(() => {});
 
 /** A gate that has made three calls. */
@@ -67,6 +69,28 @@ describe.concurrent("a gate with one token bucket", () => {
     const minutesOf = async (key) => Math.round((await server.call("pttl", key)) / 60_000);
     const keys = ["headgate:{vendor}", "headgate:{vendor}:about", reply];
     context.expect(await Promise.all(keys.map(minutesOf))).toEqual([18, 18, 5]);
+  });
+
+  test.for([
+    { kind: "refills at once", limit: 1e6 },
+    { kind: "takes longer than a lease to refill", limit: 25 },
+  ])("keeps a busy worker's keys for as long as each call needs, if the bucket $kind", async ({ limit }, context) => {
+    const { gate, server } = await startSite(context);
+    const one = gate([tokenBucket({ limit, per: "1s", burst: 1000 })]);
+    const serverNow = async () => {
+      const [seconds, micros] = await server.call("time");
+      return seconds * 1000 + micros / 1000;
+    };
+    const startedAt = await serverNow();
+    await one.run(() => {}, { cost: 250 });
+    const [reply] = await server.call("keys", "*:worker:*");
+    for (let used = 251; used <= 290; used++) {
+      await sleep(10);
+      const neededUntil = Math.max((await serverNow()) + LEASE_MS, startedAt + (used * 1000) / limit);
+      await call(one);
+      for (const key of ["headgate:{vendor}", reply])
+        context.expect(await server.call("pexpiretime", key), key).toBeGreaterThanOrEqual(Math.floor(neededUntil));
+    }
   });
 
   test("refuses a record that has changed to a newer format", async (context) => {

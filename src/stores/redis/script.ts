@@ -51,6 +51,7 @@ import updates from "./lua/updates.lua?raw";
 import {
   ABOUT_STEP_MS,
   EXPIRY_SLACK_MS,
+  EXPIRY_STEP_MS,
   LONGEST_REPLY_MS,
   Part,
   RESTORE_MS,
@@ -81,7 +82,7 @@ const prefixed = (prefix: string, codes: object) => Object.entries(codes).map(([
 const CONSTANTS: Record<string, string | number> = {
   ...{ FOREVER, LEASE_MS, GRACE_MS, LONGEST_GRACE_MS, SLACK_PER_TICKET_MS, TICKET_SLACK_MS, FRONT_OF_LINE },
   ...{ POLL_MS, POLL_PER_TICKET_MS, LONGEST_POLL_MS, PACE_MS, WORTH_WAKING_MS, WORTH_RESETTING_MS },
-  ...{ STAMP, RESTORE_MS, LONGEST_REPLY_MS, EXPIRY_SLACK_MS, WAKE_CHANNEL, ABOUT_STEP_MS, PRESENCE_MS },
+  ...{ STAMP, RESTORE_MS, LONGEST_REPLY_MS, EXPIRY_SLACK_MS, EXPIRY_STEP_MS, WAKE_CHANNEL, ABOUT_STEP_MS, PRESENCE_MS },
   ...Object.fromEntries([...prefixed("STATUS_", Status), ...prefixed("PART_", Part)]),
 };
 

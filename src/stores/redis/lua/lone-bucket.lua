@@ -8,10 +8,12 @@ repeat
   local kind, name, _, size, burst, perMs, _, _, _, _, isRemembered, _, _, _, _, _, count =
     read("<sssdddddBBBBsI4I4I4d", bytes, at)
   -- How MessagePack begins a record with nothing but one usage (see scope.lua), and then that usage's 11 fields.
-  local RECORD_START, USAGE_START = "\149\0\194\194\0", "\155"
-  if gate:sub(HEADER_END, HEADER_END + #RECORD_START) ~= RECORD_START .. USAGE_START then break end
-  local _, storedName, storedKind, wasIdleAt, landing, _, usageEpoch, base, used, usedAt, fullAt, troughs =
-    cmsgpack.unpack_limit(gate, 11, HEADER_END + #RECORD_START)
+  local RECORD_START = "\149\0\194\194\0\155"
+  local nameAt = HEADER_END - 1 + #RECORD_START
+  if gate:sub(HEADER_END, nameAt) ~= RECORD_START then break end
+  local kindEnd, storedName, storedKind = cmsgpack.unpack_limit(gate, 2, nameAt)
+  local _, wasIdleAt, landing, _, usageEpoch, base, used, usedAt, fullAt, troughs =
+    cmsgpack.unpack_limit(gate, 9, kindEnd)
   if storedName ~= name or storedKind ~= kind or landing or usageEpoch ~= epoch then break end
 
   -- As in limits/bucket.lua.
@@ -27,20 +29,37 @@ repeat
   local idleAt = now + used * perMs / size
   if #troughs > 2 * MOST_TROUGHS or idleAt >= FOREVER then break end
 
-  -- As at the end of exchange.lua, but Redis is slow to turn a number into text.
+  -- As at the end of exchange.lua. But moving an expiry costs as much as a write, so each goes a step further than it
+  -- must, and the next calls leave it alone.
   local mattersUntil = isRemembered == 1 and idleAt or now
-  local replyMs = min(LONGEST_REPLY_MS, max(LEASE_MS, mattersUntil - now))
-  keptUntil = max(keptUntil, now + replyMs, mattersUntil)
+  local replyUntil = now + min(LONGEST_REPLY_MS, max(LEASE_MS, mattersUntil - now))
+  local isReplyKept = lastReply and replyUntil <= replyKeptUntil
+  replyUntil = isReplyKept and replyKeptUntil or replyUntil + EXPIRY_STEP_MS
+  local neededUntil = max(replyUntil, mattersUntil)
+  if keptUntil < neededUntil then keptUntil = neededUntil + EXPIRY_STEP_MS end
   local expiresAt = max(keptUntil, idleAt)
-  local header = write("<c0dddddddddd", STAMP, epoch, serverId, survivedUntil, now, skew, closedUntil, graceUntil,
-    keptUntil, sweepAt, idleAt)
-  local usage = cmsgpack.pack({ name, kind, idleAt, false, false, epoch, base, used, now, fullAt, troughs })
-  redis.call("SET", GATE, header .. RECORD_START .. usage, "PX", ("%d"):format(ceil(expiresAt - now) + 1))
-  if ceil(expiresAt / ABOUT_STEP_MS) ~= ceil(wasKeptUntil / ABOUT_STEP_MS) then
-    redis.pcall("PEXPIRE", KEYS[4], max(ceil(expiresAt - now) + ABOUT_STEP_MS, PRESENCE_MS))
+
+  -- The header and the record in one go, at half the cost of cmsgpack. The capitals are MessagePack's markers.
+  local DOUBLE, FALSE, EMPTY = 0xcb, "\194", "\144"
+  gate = write("<c0dddddddddd>c0Bdc0c0Bdc0BdBdBdc0",
+    STAMP, epoch, serverId, survivedUntil, now, skew, closedUntil, graceUntil, keptUntil, sweepAt, idleAt,
+    gate:sub(HEADER_END, kindEnd), DOUBLE, idleAt, FALSE, FALSE, DOUBLE, epoch, base and cmsgpack.pack(base) or FALSE,
+    DOUBLE, used, DOUBLE, now, DOUBLE, fullAt, troughs[1] and cmsgpack.pack(troughs) or EMPTY)
+  if expiresAt == wasKeptUntil then
+    redis.call("SET", GATE, gate, "KEEPTTL")
+  else
+    redis.call("SET", GATE, gate, "PX", ("%d"):format(ceil(expiresAt - now) + 1))
+    if ceil(expiresAt / ABOUT_STEP_MS) ~= ceil(wasKeptUntil / ABOUT_STEP_MS) then
+      redis.pcall("PEXPIRE", KEYS[4], max(ceil(expiresAt - now) + ABOUT_STEP_MS, PRESENCE_MS))
+    end
   end
-  local reply = write("<BdddddBd", STATUS_DONE, wall, now, epoch, keptUntil, now + replyMs, PART_GRANTED, count)
+  local reply = write("<BdddddBd", STATUS_DONE, wall, now, epoch, keptUntil, replyUntil, PART_GRANTED, count)
   if isRemembered == 1 then reply = reply .. write("<BsI4dd", PART_USED, "", 1, used, idleAt) end
-  redis.call("SET", LAST_REPLY, write("<c0d", STAMP, sequence) .. reply, "PX", ("%d"):format(ceil(replyMs) + 1))
+  lastReply = write("<c0d", STAMP, sequence) .. reply
+  if isReplyKept then
+    redis.call("SET", LAST_REPLY, lastReply, "KEEPTTL")
+  else
+    redis.call("SET", LAST_REPLY, lastReply, "PX", ("%d"):format(ceil(replyUntil - now) + 1))
+  end
   return reply
 until true
