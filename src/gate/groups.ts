@@ -21,7 +21,7 @@ function isAlike({ terms: a }: Call, { terms: b }: Call): boolean {
 /** Turns calls into asks, in the same order. A run of like calls is one ask. */
 export function groupCalls(calls: Call[], patience: Patience, now: number): Group[] {
   const groups: Group[] = [];
-  const latestAsks = new Map<Lane, Ask>();
+  let latestAsks: Map<Lane, Ask> | undefined;
   let group: Group | undefined;
   for (const call of calls) {
     const lane = call.lane as Lane;
@@ -34,7 +34,8 @@ export function groupCalls(calls: Call[], patience: Patience, now: number): Grou
     }
     const { route } = lane;
     const { cost, isRemote, maxWaitMs } = call.terms;
-    const earlier = latestAsks.get(lane);
+    if (group) latestAsks = (latestAsks ?? new Map()).set(first?.lane, group.ask);
+    const earlier = latestAsks?.get(lane);
     const patienceMs = isRemote ? patience.msFor(route, now) : undefined;
     const ask = {
       scopes: route.scopes,
@@ -45,7 +46,6 @@ export function groupCalls(calls: Call[], patience: Patience, now: number): Grou
       waits: maxWaitMs > 0,
     };
     if (earlier) earlier.behind = 0;
-    latestAsks.set(lane, ask);
     group = { ask, route, calls: [call] };
     groups.push(group);
   }

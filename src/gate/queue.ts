@@ -100,18 +100,18 @@ export class Queue {
     const calls: Call[] = [];
     const seen: Lane[] = [];
     for (let lane = this.first(); lane && calls.length < count; lane = this.first()) {
-      let round: Call[] = [];
-      for (
-        const { priority } = lane;
-        lane?.priority === priority && calls.length + round.length < count;
-        lane = this.first()
-      ) {
+      let followed = calls.length;
+      for (const { priority } = lane; lane?.priority === priority && calls.length < count; lane = this.first()) {
         this.ready.pop();
         this.relieve(lane);
         seen.push(lane);
-        round.push(lane.head as Call);
+        calls.push(lane.head as Call);
       }
-      while (round.length > 0 && calls.length < count) round = takeRound(round, calls, count);
+      // Each call brings in the one behind it, so the lanes of this priority take turns.
+      for (; followed < calls.length && calls.length < count; followed++) {
+        const { next } = calls[followed] as Call;
+        if (next) calls.push(next);
+      }
     }
     for (const lane of seen) this.ready.push(lane);
     return calls;
@@ -156,18 +156,6 @@ export class Queue {
   private heapOf(lane: Lane): Heap<Lane> {
     return lane.lot?.lanes ?? this.ready;
   }
-}
-
-/** Moves one call of each lane into `calls`, and returns the calls that follow them. */
-function takeRound(round: Call[], calls: Call[], count: number): Call[] {
-  let kept = 0;
-  for (const call of round) {
-    if (calls.length === count) break;
-    calls.push(call);
-    if (call.next) round[kept++] = call.next;
-  }
-  round.length = kept;
-  return round;
 }
 
 export function callsOf(lane: Lane): Call[] {
