@@ -4,14 +4,17 @@
 export const escapeText = (text: string): string => JSON.stringify(text).slice(1, -1);
 export const unescapeText = (text: string): string => JSON.parse(`"${text}"`);
 
-/** Is used again and again, from `begin` to `finish`, which saves a busy worker a buffer for each part of each request. */
+const SLAB_BYTES = 16_384;
+
+/** Is used again and again, from `begin` to `finish`. Each result is the next stretch of a slab, so none is copied. */
 export class Writer {
-  private buffer = Buffer.alloc(1024);
+  private buffer = Buffer.alloc(0);
   private view = new DataView(this.buffer.buffer);
-  private length = 0;
+  private start = 0;
+  private end = 0;
 
   begin(): this {
-    this.length = 0;
+    this.start = this.end;
     return this;
   }
 
@@ -36,7 +39,7 @@ export class Writer {
   /** The text must be JSON, or escaped. */
   text(value: string): this {
     const at = this.claim(3 * value.length);
-    this.length = value === "" ? at : at + this.buffer.write(value, at);
+    this.end = value === "" ? at : at + this.buffer.write(value, at);
     return this.byte(0);
   }
 
@@ -52,21 +55,21 @@ export class Writer {
   }
 
   finish(): Buffer {
-    const bytes = Buffer.allocUnsafe(this.length);
-    this.buffer.copy(bytes, 0, 0, this.length);
-    return bytes;
+    return this.buffer.subarray(this.start, this.end);
   }
 
+  /** Returns where the bytes go, which may be in a new slab. */
   private claim(bytes: number): number {
-    const at = this.length;
-    this.length += bytes;
-    if (this.length > this.buffer.length) {
-      const larger = Buffer.alloc(2 * this.length);
-      this.buffer.copy(larger, 0, 0, at);
-      this.buffer = larger;
-      this.view = new DataView(larger.buffer);
+    if (this.end + bytes > this.buffer.length) {
+      const written = this.finish();
+      this.buffer = Buffer.allocUnsafeSlow(Math.max(SLAB_BYTES, 2 * (written.length + bytes)));
+      this.buffer.set(written);
+      this.view = new DataView(this.buffer.buffer);
+      this.start = 0;
+      this.end = written.length;
     }
-    return at;
+    this.end += bytes;
+    return this.end - bytes;
   }
 }
 

@@ -117,5 +117,7 @@ export async function dial(
     clearTimeout(timer);
   }
   client.on("end", () => onEnd(client));
+  // Node does not notice the listener that ioredis prepends, and would hold each reply back for a tick.
+  client.stream?.on("data", () => {});
   return client;
 }

@@ -1,10 +1,12 @@
 import type { Command, Redis } from "ioredis";
+import { Writer } from "./bytes.js";
 
 /** Runs a loaded script with one argument. */
 export type Evalsha = (sha: string, keys: string[], argument: Buffer) => Promise<unknown>;
 
 const bulk = (text: string) => `$${Buffer.byteLength(text)}\r\n${text}\r\n`;
 const END = Buffer.from("\r\n");
+const writer = new Writer();
 
 /**
  * Hands a client of the store's own each command ready to write. ioredis takes an eighth of a lone caller's time to
@@ -20,7 +22,7 @@ export function encodingEvalsha(client: Redis, CommandClass: typeof Command): Ev
       const head = Buffer.from(`*${words.length + 1}\r\n${words.map(bulk).join("")}$${length}\r\n`);
       latest = { sha, keys, length, head };
     }
-    const bytes = Buffer.concat([latest.head, argument, END]);
+    const bytes = writer.begin().bytes(latest.head).bytes(argument).bytes(END).finish();
     const command = new CommandClass("evalsha");
     command.toWritable = () => bytes;
     return client.sendCommand(command) as Promise<unknown>;
