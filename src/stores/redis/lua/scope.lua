@@ -12,12 +12,14 @@ local Usage = need("usage")
 local function open(id, key, gate)
   local record
   if id == "" then record = recordIn(gate, HEADER_END) else record = recordIn(fetch(key), #STAMP + 1) end
+  local isStored = record ~= nil
   record = record or { 0, false, false, 0 }
   local pausedUntil, line, learned = record[1], record[2], record[3]
   return {
     id = id,
     key = key,
     record = record,
+    isStored = isStored,
     pausedUntil = pausedUntil > now and pausedUntil or 0,
     line = line and need("line").load(line),
     learned = learned and need("learned").load(learned),
@@ -25,7 +27,6 @@ local function open(id, key, gate)
     own = false,
     usages = {},
     -- Set by `dump`.
-    bytes = false,
     ending = false,
     expiresAt = 0,
     mattersUntil = 0,
@@ -80,8 +81,8 @@ local function usageOf(scope, limit)
   return usage
 end
 
--- Works out the record's bytes, when it may be forgotten, until when it must have no TTL (0 if it may have one), and
--- until when what this exchange charged matters.
+-- Brings the record up to date, and works out when it may be forgotten, until when it must have no TTL (0 if it may
+-- have one), and until when what this exchange charged matters.
 local function dump(scope)
   local record, usages, line, learned = scope.record, scope.usages, scope.line, scope.learned
   for index = 1, #usages do
@@ -115,21 +116,21 @@ local function dump(scope)
   end
   if expiresAt >= FOREVER then lastsUntil = FOREVER end
   record[4] = lastsUntil
-  scope.bytes, scope.expiresAt, scope.lastsUntil = cmsgpack.pack(record), expiresAt, lastsUntil
+  scope.expiresAt, scope.lastsUntil = expiresAt, lastsUntil
 end
 
 -- The value to store. A long string that ends the record was packed as an empty one, and takes its place only here,
 -- so that it is copied once.
 local function valueOf(scope, prefix)
-  local ending = scope.ending
-  if not ending then return prefix .. scope.bytes end
-  return prefix .. scope.bytes:sub(1, -2) .. write(">BI4", LONG_STRING, #ending[1] + #ending[2]) .. ending[1] .. ending[2]
+  local packed, ending = cmsgpack.pack(scope.record), scope.ending
+  if not ending then return prefix .. packed end
+  return prefix .. packed:sub(1, -2) .. write(">BI4", LONG_STRING, #ending[1] + #ending[2]) .. ending[1] .. ending[2]
 end
 
 local function store(scope)
-  if scope.expiresAt <= now then return redis.call("DEL", scope.key) end
+  if scope.expiresAt <= now then return scope.isStored and redis.call("DEL", scope.key) end
   if scope.lastsUntil > 0 then return redis.call("SET", scope.key, valueOf(scope, STAMP)) end
-  redis.call("SET", scope.key, valueOf(scope, STAMP), "PX", ceil(scope.expiresAt - now) + 1)
+  redis.call("SET", scope.key, valueOf(scope, STAMP), "PX", ("%d"):format(ceil(scope.expiresAt - now) + 1))
 end
 
 return { open = open, limitsOf = limitsOf, usageOf = usageOf, dump = dump, valueOf = valueOf, store = store }
