@@ -1,12 +1,20 @@
 import { execFile } from "node:child_process";
+import { randomBytes } from "node:crypto";
 import { once } from "node:events";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { connect } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { pipeline } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
+import { createServer as createTlsServer } from "node:tls";
 import { inspect, promisify } from "node:util";
 import { concurrency, createGate, tokenBucket } from "headgate";
 import { redisStore } from "headgate/redis";
 import { Redis } from "ioredis";
-import { Command as Command5, Redis as Redis5 } from "ioredis5";
+import { Redis as Redis5 } from "ioredis5";
 import { describe, expect, test } from "vitest";
+import { bufferReusingConnector } from "../../src/stores/redis/connector.js";
 import { encodingEvalsha } from "../../src/stores/redis/evalsha.js";
 import { admitted, queue, remaining } from "../stores/helpers.js";
 import { startSite, stopwatch, until } from "../support/redis-site.js";
@@ -22,6 +30,12 @@ async function failureOf(source) {
   expect(inspect(error, { depth: 9, showHidden: true })).not.toContain(SECRET);
   await gate.close();
   return error;
+}
+
+function scratchFolder({ onTestFinished }) {
+  const folder = mkdtempSync(join(tmpdir(), "headgate-"));
+  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
+  return folder;
 }
 
 const connections = async (server) => (await server.call("client", "list")).trim().split("\n").length - 1;
@@ -95,6 +109,33 @@ describe.concurrent("connections", () => {
     expect(await remaining(gate(["5/hour"], { store: redisStore(server.url) }))).toEqual([2]);
   });
 
+  test("a URL may be the path of a socket", async (context) => {
+    const path = join(scratchFolder(context), "redis.sock");
+    const { gate } = await startSite(context, { config: [`unixsocket ${JSON.stringify(path)}`] });
+    expect(await admitted(gate(["2/hour"], { store: redisStore(path) }), 3)).toBe(2);
+    expect((await failureOf(`${path}.missing`)).message).toContain("ENOENT");
+  });
+
+  test("rediss:// speaks TLS, and only to a server whose certificate is trusted", async (context) => {
+    const { server, gate } = await startSite(context);
+    const pem = join(scratchFolder(context), "server.pem");
+    const request = "req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=IP:127.0.0.1".split(" ");
+    await promisify(execFile)("openssl", [...request, "-keyout", `${pem}.key`, "-out", pem]);
+    const front = createTlsServer({ key: readFileSync(`${pem}.key`), cert: readFileSync(pem) }, (socket) =>
+      pipeline(socket, connect(server.port, "127.0.0.1"), socket, () => {}),
+    );
+    await once(front.listen(0, "127.0.0.1"), "listening");
+    context.onTestFinished(() => front.close());
+    const url = `rediss://127.0.0.1:${front.address().port}`;
+    expect((await failureOf(url)).message).toMatch(/self.signed certificate/);
+
+    const program = `const store = require("headgate/redis").redisStore(process.argv[1]);
+      require("headgate").createGate({ name: "vendor", store, limits: ["5/hour"] }).run(() => {});`;
+    const options = { env: { ...process.env, NODE_EXTRA_CA_CERTS: pem }, timeout: 40_000 };
+    await promisify(execFile)(process.execPath, ["--input-type=commonjs", "-e", program, url], options);
+    expect(await remaining(gate(["5/hour"]))).toEqual([4]);
+  });
+
   test("a URL's keyPrefix names the same keys as a client's", async (context) => {
     const { server, gate } = await startSite(context);
     const client = new Redis(server.url, { keyPrefix: "äpp:" });
@@ -107,14 +148,18 @@ describe.concurrent("connections", () => {
     expect((await byClient.stats({ key: "é" })).limits[0].remaining).toBe(2);
   });
 
-  test("ioredis 5 takes the commands that the store encodes for its own connection", async (context) => {
+  test.for([5, 6])("ioredis %i works with the store's own sockets and encoding", async (version, context) => {
     const { server } = await startSite(context);
-    const client = new Redis5(server.url);
+    const { AbstractConnector, Command, Redis } = await import(version === 5 ? "ioredis5" : "ioredis");
+    const client = new Redis(server.url, { Connector: bufferReusingConnector(AbstractConnector) });
     context.onTestFinished(() => client.disconnect());
     const sha = await client.script("LOAD", "return KEYS[1] .. ARGV[1]");
-    const [evalsha, keys] = [encodingEvalsha(client, Command5), ["k"]];
-    for (const bytes of [[0, 255], [13, 10], [7]])
-      expect(await evalsha(sha, keys, Buffer.from(bytes))).toEqual(Buffer.from([107, ...bytes]));
+    const [evalsha, keys] = [encodingEvalsha(client, Command), ["k"]];
+    // The long one takes several reads, which must not overwrite each other or an earlier reply.
+    const sent = [Buffer.from([0, 255]), Buffer.from("\r\n"), randomBytes(300_000), Buffer.from([7])];
+    const replies = [];
+    for (const bytes of sent) replies.push(await evalsha(sha, keys, bytes));
+    expect(replies.map((reply) => reply.toString("hex"))).toEqual(sent.map((bytes) => `6b${bytes.toString("hex")}`));
   });
 
   test("gates share two, which open at first use and close with the last gate", async (context) => {
