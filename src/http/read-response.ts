@@ -47,7 +47,7 @@ export function readResponse(response: ResponseParts, options: ReadOptions = {})
   }
   const body = typeof response.body === "string" ? response.body : undefined;
   const head = { status: response.status, headers: readableHeaders(response.headers) };
-  const { throttled, retry, waitMs, quotas, failed, across } = feedbackFrom(head, clock, preset, body);
+  const { throttled, retry, waitMs, quotas, failed, across } = feedbackFrom(head, preset, body, clock);
   const stated = quotas.map(({ unit, limit, remaining, resetMs, ...hints }) =>
     withHints({ unit, limit, remaining, resetMs }, hints),
   );

@@ -70,9 +70,7 @@ class Exchange<R extends Reply> {
       throw error;
     }
     const { reply } = attempt;
-    const reading = policy.preset
-      ? await readWithPreset(attempt, outgoing, policy.preset)
-      : feedbackFrom(reply, Date.now());
+    const reading = policy.preset ? await readWithPreset(attempt, outgoing, policy.preset) : feedbackFrom(reply);
     const isRefusal = reading.throttled || reading.retry;
     const isUnsafe = isRefusal && isUnsafeToResend(outgoing, reply, reading);
     permit.report(isUnsafe ? { ...reading, retry: false, failed: true } : reading);
@@ -86,8 +84,7 @@ class Exchange<R extends Reply> {
       permit.settle(attempt.whileSettling(realCost(policy.settlers, outgoing, reply, attempt.tap(), permit.cost)));
     }
     this.answer(attempt, isRefusal && !isUnsafe && this.retries > 0);
-    if (!permit.holdsSlot && !attempt.body) return permit.release();
-    return new Promise((resolve) => attempt.hold(freeing(permit, resolve)));
+    if (permit.holdsSlot || attempt.body) await new Promise<void>((resolve) => attempt.hold(freeing(permit, resolve)));
   }
 
   private answer(attempt: Attempt<R>, hasGivenUp: boolean): void {

@@ -23,10 +23,10 @@ export async function readWithPreset(
   const { status, headers } = reply;
   try {
     const body = preset.peek?.({ status, headers, url: outgoing.url.href }) && mayPeekAt(reply) && attempt.tap();
-    return feedbackFrom(reply, Date.now(), preset, body ? await peek(reply, body) : undefined);
+    return feedbackFrom(reply, preset, body ? await peek(reply, body) : undefined);
   } catch (error) {
     process.emitWarning(`A preset failed to read a response from ${outgoing.origin}: ${error}`, "HeadgateWarning");
-    return feedbackFrom(reply, Date.now());
+    return feedbackFrom(reply);
   }
 }
 

@@ -3,12 +3,23 @@ import { quotaOf, type StatedQuota } from "./quota.js";
 import { durationIn, headerIn, numberIn, secondsToMs } from "./values.js";
 import { resetIn } from "./waits.js";
 
-/** Three headers that state one quota. In `names`, a star stands for "limit", "remaining" or "reset". */
+/** The headers that state one quota. */
 interface Family {
-  names: string;
+  names: ReturnType<typeof namesLike>;
   unit: string;
   /** How the quota comes back, which may show in how its reset is written. */
   hints?: (reset: string) => Pick<StatedQuota, "refills">;
+}
+
+function namesLike(pattern: string) {
+  const name = (part: string) => pattern.replace("*", part);
+  return {
+    limit: name("limit"),
+    remaining: name("remaining"),
+    reset: name("reset"),
+    resetAfter: name("reset-after"),
+    resetTime: name("resettime"),
+  };
 }
 
 const unitOf = (name: string) => name.replace("-", "_");
@@ -16,16 +27,16 @@ const unitOf = (name: string) => name.replace("-", "_");
 /** Where two families state the same quota, the earlier one is believed. */
 const FAMILIES: readonly Family[] = [
   ...["ratelimit-*", "x-ratelimit-*", "x-rate-limit-*", "x-user-limit-24hour-*", "x-app-limit-24hour-*"].map(
-    (names) => ({ names, unit: "requests" }),
+    (pattern) => ({ names: namesLike(pattern), unit: "requests" }),
   ),
   // OpenAI writes a duration. Azure, which clears a counter each minute, writes bare seconds under the same names.
   ...["requests", "tokens", "project-tokens"].map((name) => ({
-    names: `x-ratelimit-*-${name}`,
+    names: namesLike(`x-ratelimit-*-${name}`),
     unit: unitOf(name),
     hints: (reset: string) => ({ refills: durationIn(reset) !== null }),
   })),
   ...["requests", "tokens", "input-tokens", "output-tokens"].map((name) => ({
-    names: `anthropic-ratelimit-${name}-*`,
+    names: namesLike(`anthropic-ratelimit-${name}-*`),
     unit: unitOf(name),
     hints: () => ({ refills: true }),
   })),
@@ -37,24 +48,24 @@ const USED_OF_SIZE = [
   ["sforce-limit-info", /(?:^|[;, ])api-usage=(\d{1,15})\/(\d{1,15})\b/],
 ] as const;
 
-/** Every dialect has this word in its names, and most responses have none. */
-export function mentionsLimits(headers: Headers): boolean {
-  for (const name of headers.keys()) if (name.includes("limit")) return true;
-  return false;
+/** The names that may belong to a dialect. Most responses have none. */
+export function limitNamesIn(headers: Headers): string[] {
+  const names = [];
+  for (const name of headers.keys()) if (name.includes("limit")) names.push(name);
+  return names;
 }
 
 function fromFamily(headers: Headers, { names, unit, hints }: Family, now: number): StatedQuota[] {
-  const name = (part: string) => names.replace("*", part);
   // Up to draft 03, policies follow the limit in force: "10, 10;w=1, 50;w=60".
-  const limit = numberIn(headers.get(name("limit"))?.split(/[,;]/, 1)[0]?.trim());
-  const remaining = headerIn(headers, name("remaining"), numberIn, Math.min);
+  const limit = numberIn(headers.get(names.limit)?.split(/[,;]/, 1)[0]?.trim());
+  const remaining = headerIn(headers, names.remaining, numberIn, Math.min);
   if (limit === null && remaining === null) return [];
   // Discord's Reset-After needs no clock. GitLab's ResetTime is a date.
   const resetMs =
-    secondsToMs(headerIn(headers, name("reset-after"))) ??
-    headerIn(headers, name("reset"), (text) => resetIn(text, now)) ??
-    headerIn(headers, name("resettime"), (text) => resetIn(text, now));
-  return [{ unit, limit, remaining, resetMs, ...hints?.(headers.get(name("reset")) ?? "") }];
+    secondsToMs(headerIn(headers, names.resetAfter)) ??
+    headerIn(headers, names.reset, (text) => resetIn(text, now)) ??
+    headerIn(headers, names.resetTime, (text) => resetIn(text, now));
+  return [{ unit, limit, remaining, resetMs, ...hints?.(headers.get(names.reset) ?? "") }];
 }
 
 function fromUsage(headers: Headers): StatedQuota[] {
@@ -78,11 +89,14 @@ function isSameQuota(a: StatedQuota, b: StatedQuota): boolean {
 }
 
 /** Every quota that the headers state, each once, though servers often send two dialects side by side. */
-export function statedQuotas(headers: Headers, now: number): StatedQuota[] {
+export function statedQuotas(headers: Headers, limitNames: readonly string[], now: number): StatedQuota[] {
   // A cached response tells of the quota as it once was.
-  if (!mentionsLimits(headers) || headerIn(headers, "age")) return [];
+  if (limitNames.length === 0 || headerIn(headers, "age")) return [];
   const quotas = ietfQuotas(headers, now);
-  for (const quota of FAMILIES.flatMap((family) => fromFamily(headers, family, now))) {
+  const present = FAMILIES.filter(
+    ({ names }) => limitNames.includes(names.limit) || limitNames.includes(names.remaining),
+  );
+  for (const quota of present.flatMap((family) => fromFamily(headers, family, now))) {
     if (!quotas.some((known) => isSameQuota(known, quota))) quotas.push(quota);
   }
   return [...quotas, ...fromUsage(headers), ...fromHubSpot(headers)];

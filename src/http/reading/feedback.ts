@@ -4,7 +4,7 @@ import { readFeedback, UNREMARKABLE } from "../../gate/feedback.js";
 import type { Feedback } from "../../gate/types.js";
 import type { Preset, ResponseHead } from "../preset.js";
 import { dateIn } from "./dates.js";
-import { mentionsLimits, statedQuotas, waitForRoom } from "./dialects.js";
+import { limitNamesIn, statedQuotas, waitForRoom } from "./dialects.js";
 import { headerIn, jsonIn } from "./values.js";
 import { askedWait } from "./waits.js";
 
@@ -21,11 +21,11 @@ function dateOf(headers: Headers, clock: number): number | null {
   return lastDate.epochMs;
 }
 
-function standardReading(status: number, headers: Headers, now: number): Required<Feedback> {
+function standardReading(status: number, headers: Headers, limitNames: string[], now: number): Required<Feedback> {
   // On a success or a redirect, Retry-After is about polling or following, not about load.
   const askedMs = status >= 400 ? askedWait(headers, now) : null;
   const throttled = status === 429 || (status === 503 && askedMs !== null);
-  const quotas = statedQuotas(headers, now);
+  const quotas = statedQuotas(headers, limitNames, now);
   return {
     throttled,
     retry: throttled,
@@ -48,13 +48,15 @@ function corrected(standard: Required<Feedback>, correction: Feedback): Required
 /** The whole reading as plain data, from arguments that are known to be good. */
 export function feedbackFrom(
   { status, headers }: ResponseHead,
-  clock: number,
   preset?: Preset,
   body?: string,
+  clock?: number,
 ): Required<Feedback> {
-  if (status < 400 && !preset?.read && !mentionsLimits(headers)) return UNREMARKABLE;
+  const limitNames = limitNamesIn(headers);
+  if (status < 400 && !preset?.read && limitNames.length === 0) return UNREMARKABLE;
+  clock ??= Date.now();
   const now = dateOf(headers, clock) ?? clock;
-  const standard = standardReading(status, headers, now);
+  const standard = standardReading(status, headers, limitNames, now);
   const correction = preset?.read?.({ status, headers, body, json: jsonIn(body), now }, standard);
   return correction ? corrected(standard, correction) : standard;
 }

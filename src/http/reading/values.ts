@@ -31,11 +31,8 @@ export function durationIn(text: string): number | null {
   return safeMs(DURATION_UNITS_MS.reduce((sum, unitMs, index) => sum + unitMs * Number(parts[index + 1] ?? 0), 0));
 }
 
-/** The values of a header that may have been repeated. The comma after a date's weekday parts nothing. */
-function valuesOf(headers: Headers, name: string): string[] {
-  const values = headers.get(name)?.split(/(?<!\b(?:mon|tue|wed|thu|fri|sat|sun|[a-z]{3,6}day)),/i) ?? [];
-  return values.map((value) => value.trim());
-}
+/** What parts the values of a repeated header: any comma but the one after a date's weekday. */
+const SEPARATOR = /(?<!\b(?:mon|tue|wed|thu|fri|sat|sun|[a-z]{3,6}day)),/i;
 
 /** Reads a header. Of repeats that disagree, `pick` takes the cautious one. */
 export function headerIn(
@@ -44,7 +41,10 @@ export function headerIn(
   parse: (text: string) => number | null = numberIn,
   pick: (a: number, b: number) => number = Math.max,
 ): number | null {
-  const values = valuesOf(headers, name).flatMap((value) => parse(value) ?? []);
+  const text = headers.get(name);
+  if (!text) return null;
+  if (!text.includes(",")) return parse(text.trim());
+  const values = text.split(SEPARATOR).flatMap((value) => parse(value.trim()) ?? []);
   return values.length === 0 ? null : values.reduce((a, b) => pick(a, b));
 }
 

@@ -138,6 +138,17 @@ test("a body that nobody begins to read frees its slot within a second", async (
   expect(sent).toEqual([0, 900]);
 });
 
+test("a call with no body to watch has finished by the time its caller resumes", async () => {
+  const gate = createGate({ limits: ["9/s"] });
+  const finished = vi.fn();
+  gate.on("finished", finished);
+  const { call } = over(() => endless(), { gate });
+  for (const count of [1, 2]) {
+    await call(URL);
+    expect(finished).toHaveBeenCalledTimes(count);
+  }
+});
+
 test("cancelling a body frees its slot at once", async () => {
   const gate = slots(1);
   await (await over(() => endless(), { gate }).call(URL)).body.cancel();
