@@ -53,13 +53,13 @@ repeat
       redis.pcall("PEXPIRE", KEYS[4], max(ceil(expiresAt - now) + ABOUT_STEP_MS, PRESENCE_MS))
     end
   end
-  local reply = write("<BdddddBd", STATUS_DONE, wall, now, epoch, keptUntil, replyUntil, PART_GRANTED, count)
-  if isRemembered == 1 then reply = reply .. write("<BsI4dd", PART_USED, "", 1, used, idleAt) end
-  lastReply = write("<c0d", STAMP, sequence) .. reply
+  lastReply =
+    write("<c0dBdddddBd", STAMP, sequence, STATUS_DONE, wall, now, epoch, keptUntil, replyUntil, PART_GRANTED, count)
+  if isRemembered == 1 then lastReply = lastReply .. write("<BsI4dd", PART_USED, "", 1, used, idleAt) end
   if isReplyKept then
     redis.call("SET", LAST_REPLY, lastReply, "KEEPTTL")
   else
     redis.call("SET", LAST_REPLY, lastReply, "PX", ("%d"):format(ceil(replyUntil - now) + 1))
   end
-  return reply
+  return lastReply:sub(#STAMP + 9)
 until true
