@@ -25,6 +25,14 @@ export function checkOptions(options: unknown, known: readonly string[], owner: 
   }
 }
 
+export type NoOptions = Record<string, never>;
+
+/** Names what was given but never shows it: it is often a secret, meant for a vendor's client or another store. */
+export function checkNoOptions(options: unknown, owner: string): void {
+  if (!isRecord(options)) throw invalid(`${owner} takes no options, got an argument of type ${typeof options}`);
+  for (const name in options) throw invalid(`${owner} takes no options, got ${show(name)}`);
+}
+
 export function checkText(value: unknown, what: string): string {
   if (typeof value !== "string") throw invalid(`${what} must be text, got ${show(value)}`);
   if (value.length > MAX_TEXT_LENGTH) {

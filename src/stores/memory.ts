@@ -1,3 +1,4 @@
+import { checkNoOptions, type NoOptions } from "../common/check.js";
 import { FOREVER, monotonicNow } from "../common/clock.js";
 import type { Request, Session, Shortcut, Store, Wake } from "./contract.js";
 import { MemoryRecords } from "./memory-records.js";
@@ -37,7 +38,8 @@ class MemorySession implements Session {
 }
 
 /** Keeps usage in this process. Gates of one name on one memory store share it. */
-export function memoryStore(): Store {
+export function memoryStore(options: NoOptions = {}): Store {
+  checkNoOptions(options, "memoryStore()");
   const gates = new Map<string, MemoryRecords>();
   return {
     isShared: false,

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { setTimeout as delay, setImmediate as nextTurn } from "node:timers/promises";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import Database from "better-sqlite3";
-import { concurrency, createGate } from "headgate";
+import { concurrency, createGate, memoryStore } from "headgate";
 import { sqliteStore } from "headgate/sqlite";
 import { test as base, describe, expect } from "vitest";
 import { admitted, remaining } from "../stores/helpers.js";
@@ -103,6 +103,14 @@ describe.concurrent("the file", () => {
       expect(() => sqliteStore(path)).toThrow(expect.objectContaining({ code: "HEADGATE_INVALID_OPTION" }));
     },
   );
+
+  test("is not taken by the memory store, and comes with no options", () => {
+    expect(() => memoryStore("usage.db")).toThrow("memoryStore() takes no options, got an argument of type string");
+    expect(() => sqliteStore("usage.db", { whenDown: {} })).toThrow(
+      "sqliteStore(path) takes no options, got 'whenDown'",
+    );
+    expect(["a.db", "b.db"].map(sqliteStore)).toHaveLength(2);
+  });
 });
 
 describe.concurrent("a lock held by someone else", () => {

@@ -1,6 +1,6 @@
+import { checkNoOptions, type NoOptions } from "../../common/check.js";
 import type { Preset, PresetResponse } from "../preset.js";
 import { textAt } from "../reading/values.js";
-import { checkNoOptions, type NoOptions } from "./no-options.js";
 import { THROTTLED } from "./verdicts.js";
 
 const THROTTLE_CODES = new Set([

@@ -1,7 +1,6 @@
-import { MAX_TEXT_LENGTH } from "../../common/check.js";
+import { checkNoOptions, MAX_TEXT_LENGTH, type NoOptions } from "../../common/check.js";
 import type { Preset } from "../preset.js";
 import { amountIn, at, secondsToMs } from "../reading/values.js";
-import { checkNoOptions, type NoOptions } from "./no-options.js";
 
 /** Keeps the channel, guild or webhook id, which parts the limits, and drops other ids, emoji and secret tokens. */
 function routeOf({ method, url }: Request): string {

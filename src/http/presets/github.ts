@@ -1,7 +1,7 @@
+import { checkNoOptions, type NoOptions } from "../../common/check.js";
 import type { Preset } from "../preset.js";
 import { at, listAt, textAt } from "../reading/values.js";
 import { askedWait } from "../reading/waits.js";
-import { checkNoOptions, type NoOptions } from "./no-options.js";
 
 /** What GitHub's docs ask for after a secondary limit that names no wait. */
 const SECONDARY_WAIT_MS = 60_000;

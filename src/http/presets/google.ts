@@ -1,6 +1,6 @@
+import { checkNoOptions, type NoOptions } from "../../common/check.js";
 import type { Preset } from "../preset.js";
 import { at, durationIn, listAt, textAt } from "../reading/values.js";
-import { checkNoOptions, type NoOptions } from "./no-options.js";
 import { HOPELESS, THROTTLED } from "./verdicts.js";
 
 const RATE_REASONS = ["rateLimitExceeded", "userRateLimitExceeded", "RATE_LIMIT_EXCEEDED"];

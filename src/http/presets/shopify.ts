@@ -1,7 +1,7 @@
+import { checkNoOptions, type NoOptions } from "../../common/check.js";
 import type { Preset } from "../preset.js";
 import { quotaOf } from "../reading/quota.js";
 import { amountIn, at, listAt, secondsToMs } from "../reading/values.js";
-import { checkNoOptions, type NoOptions } from "./no-options.js";
 import { THROTTLED } from "./verdicts.js";
 
 const GRAPHQL = /\/graphql(\.json)?(\?|$)/;

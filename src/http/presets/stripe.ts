@@ -1,6 +1,6 @@
+import { checkNoOptions, type NoOptions } from "../../common/check.js";
 import type { Preset } from "../preset.js";
 import { at } from "../reading/values.js";
-import { checkNoOptions, type NoOptions } from "./no-options.js";
 
 /** Stripe's API. */
 export function stripe(options: NoOptions = {}): Preset {

@@ -1,11 +1,13 @@
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import { invalid, show } from "../../common/check.js";
+import { checkNoOptions, invalid, isRecord, show } from "../../common/check.js";
 import type { Store } from "../contract.js";
 import { SqliteStore } from "./store.js";
 
 /** Shares usage between the processes of one host through a file, which is opened, and made if need be, at first use. */
-export function sqliteStore(path: string | URL): Store {
+export function sqliteStore(path: string | URL, options?: unknown): Store {
+  // `paths.map(sqliteStore)` passes an index, which is no option.
+  if (isRecord(options)) checkNoOptions(options, "sqliteStore(path)");
   const file = String(path).startsWith("file://") ? fileURLToPath(path) : path;
   if (typeof file !== "string" || file.trim() === "" || file.includes("\0")) {
     throw invalid(`sqliteStore needs the path of a file, got ${show(path)}`);
