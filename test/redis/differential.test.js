@@ -225,3 +225,26 @@ test("they agree on a line far longer than its front, as workers join, are serve
     expect(Math.min(seen.granted, seen.held, seen.woken)).toBeGreaterThan(FRONT_OF_LINE);
   });
 });
+
+test("they agree on a stated quota whose windows turn over before their rounded resets", async () => {
+  const limit = { kind: "quota", name: "q", unit: "requests", size: 6, burst: 0, perMs: 0, travelMs: 2000 };
+  const scope = { id: "", limits: [limit] };
+  const ask = { scopes: [scope], cost: { requests: 1 }, patienceMs: 2000, count: 2, behind: 0, waits: false };
+  await forSeeds(6, async (seed) => {
+    const operations = new Operations(seed);
+    const [inFlight, resets] = [[], seed % 2 ? [1000] : [1000, 5000]];
+    const reply = (charge) => {
+      const stated = { remaining: operations.pick([0, 2, 3, 5, 5]), resetMs: operations.pick(resets) };
+      return { op: "observe", ...charge, ...stated };
+    };
+    const { granted, held } = await compare(`turning-${seed}`, 200, (sequence) => ({
+      worker: 0,
+      stepMs: operations.pick([10, 10, 300]),
+      requestAt: () => ({ sequence, updates: inFlight.splice(0, 1).map(reply), asks: [ask], reads: [scope] }),
+      observe(_request, { answers }, charges) {
+        for (let call = 0; call < answers[0].granted; call++) inFlight.push(...charges(ask));
+      },
+    }));
+    expect(Math.min(granted, held)).toBeGreaterThan(20);
+  });
+});
