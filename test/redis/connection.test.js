@@ -14,7 +14,6 @@ import { redisStore } from "headgate/redis";
 import { Redis } from "ioredis";
 import { Redis as Redis5 } from "ioredis5";
 import { describe, expect, test } from "vitest";
-import { bufferReusingConnector } from "../../src/stores/redis/connector.js";
 import { encodingEvalsha } from "../../src/stores/redis/evalsha.js";
 import { admitted, queue, remaining } from "../stores/helpers.js";
 import { startSite, stopwatch, until } from "../support/redis-site.js";
@@ -148,14 +147,14 @@ describe.concurrent("connections", () => {
     expect((await byClient.stats({ key: "é" })).limits[0].remaining).toBe(2);
   });
 
-  test.for([5, 6])("ioredis %i works with the store's own sockets and encoding", async (version, context) => {
+  test.for([5, 6])("ioredis %i takes the commands that the store encodes", async (version, context) => {
     const { server } = await startSite(context);
-    const { AbstractConnector, Command, Redis } = await import(version === 5 ? "ioredis5" : "ioredis");
-    const client = new Redis(server.url, { Connector: bufferReusingConnector(AbstractConnector) });
+    const { Command, Redis } = await import(version === 5 ? "ioredis5" : "ioredis");
+    const client = new Redis(server.url);
     context.onTestFinished(() => client.disconnect());
     const sha = await client.script("LOAD", "return KEYS[1] .. ARGV[1]");
     const [evalsha, keys] = [encodingEvalsha(client, Command), ["k"]];
-    // The long one takes several reads, which must not overwrite each other or an earlier reply.
+    // The long one outgrows the slab that commands are written into.
     const sent = [Buffer.from([0, 255]), Buffer.from("\r\n"), randomBytes(300_000), Buffer.from([7])];
     const replies = [];
     for (const bytes of sent) replies.push(await evalsha(sha, keys, bytes));

@@ -1,7 +1,6 @@
 import type { Socket } from "node:net";
 import { invalid } from "../../common/check.js";
 import { HeadgateError } from "../../common/errors.js";
-import { bufferReusingConnector } from "./connector.js";
 import { type Evalsha, encodingEvalsha } from "./evalsha.js";
 
 /** An ioredis `Redis` or `Cluster`, version 5 or 6. */
@@ -75,11 +74,11 @@ async function createClient(source: Source): Promise<Client> {
     return model.duplicate(OWN_OPTIONS);
   }
   const url = checkUrl(source);
-  const { AbstractConnector, Command, Redis } = await import("ioredis").catch((cause) => {
+  const { Command, Redis } = await import("ioredis").catch((cause) => {
     throw new HeadgateError("HEADGATE_STORE_UNAVAILABLE", "redisStore needs ioredis: npm install ioredis", { cause });
   });
   try {
-    const client = new Redis(url, { ...OWN_OPTIONS, Connector: bufferReusingConnector(AbstractConnector) });
+    const client = new Redis(url, OWN_OPTIONS);
     return Object.assign(client, { quickEvalsha: encodingEvalsha(client, Command) }) as unknown as Client;
   } catch (error) {
     const reason = error instanceof URIError ? "write a % in the password as %25" : "ioredis refuses its options";
@@ -118,5 +117,7 @@ export async function dial(
     clearTimeout(timer);
   }
   client.on("end", () => onEnd(client));
+  // Node does not notice the listener that ioredis prepends, and would hold each reply back for a tick.
+  client.stream?.on("data", () => {});
   return client;
 }
