@@ -17,6 +17,8 @@ export interface Quota {
   spanMs: number;
   /** This and what is in flight add up to what has been sent since the window was seen to begin. */
   answered?: number;
+  /** The shortest reset stated since then. */
+  shortestMs?: number;
 }
 
 /** What a reply said of a quota, and when its call was granted and what it was charged there. */
@@ -31,15 +33,19 @@ const PROBE_GROWTH = 3;
 /** A reset is rounded up to a second, and may be read against a date that is rounded down to one. */
 export const ROUNDING_MS = 2000;
 const SHORT_WINDOW_MS = 3000;
+/** One wild header must not stall a gate. To miss the turn of a longer window costs only a refused probe. */
+const LONGEST_DELAY_MS = 60_000 + ROUNDING_MS;
 
 /** Whether the upstream's next window has begun before the reset that is known, as a rounded one allows. */
 function hasTurned(
-  { resetAt, spanMs, answered = 0 }: Quota,
+  { resetAt, spanMs, answered = 0, shortestMs = spanMs }: Quota,
   size: number,
   stated: Statement,
   inFlight: number,
 ): boolean {
-  if (stated.grantedAt + stated.resetMs - ROUNDING_MS > resetAt) return true;
+  if (stated.resetMs > LONGEST_DELAY_MS) return false;
+  // Only a window that was said to be ending can have ended: some upstreams state its whole length in every reply.
+  if (shortestMs <= ROUNDING_MS && stated.grantedAt + stated.resetMs - ROUNDING_MS > resetAt) return true;
   // Rounding hides the turn of a short window. The sign is then that more has been sent than one holds.
   return spanMs <= SHORT_WINDOW_MS && size > 0 && excess(answered + inFlight, size) > 0;
 }
@@ -59,6 +65,7 @@ export function observeQuota(state: Quota, { size }: Limit, now: number, stated:
   if (isTurn) state.answered = -inFlight;
   state.left = isFirst ? remaining : Math.min(state.left, remaining);
   state.resetAt = isFirst || isTurn ? now + resetMs : Math.min(state.resetAt, now + resetMs);
+  state.shortestMs = isFirst || isTurn ? resetMs : Math.min(state.shortestMs ?? resetMs, resetMs);
   state.spanMs = Math.max(state.spanMs, resetMs);
 }
 

@@ -106,6 +106,49 @@ describe("a quota that refills", () => {
   });
 });
 
+/** The upstream, with each reset that it states replaced by `resetOf(quota)`. */
+const restating = (upstream, resetOf) => (now) => {
+  const reply = upstream(now);
+  return { ...reply, quotas: reply.quotas.map((quota) => ({ ...quota, resetMs: resetOf(quota) })) };
+};
+
+test.each([
+  { perMs: 3_600_000, thinkMs: 50_000 },
+  { perMs: 60_000, thinkMs: 800 },
+  // The last call of each window comes just before its end.
+  { perMs: 60_000, thinkMs: 990 },
+])(
+  "a reset that is always the whole $perMs ms wastes nothing, at a call per $thinkMs ms",
+  async ({ perMs, thinkMs }) => {
+    const upstream = restating(fixedWindow({ limit: 60, perMs, headers: "seconds" }), () => perMs);
+    const run = await simulate(upstream, { callers: 1, thinkMs, ms: 5 * perMs });
+    expect([run.accepted, run.refused]).toEqual([300, 0]);
+  },
+);
+
+test.each([1000, 10_000])("a wild reset on the last call of a window of %i ms holds nothing up", async (perMs) => {
+  const wild = [72_000_000];
+  const upstream = restating(
+    fixedWindow({ limit: 20, perMs, headers: "seconds" }),
+    ({ remaining, resetMs }) => (remaining === 0 && wild.pop()) || resetMs,
+  );
+  const run = await simulate(upstream, { callers: 1, ms: 5 * perMs });
+  expect([run.accepted, run.refused]).toEqual([100, 0]);
+});
+
+test.each([
+  { reply: "lowers the remainder", remaining: 1, heldMs: 60_000 },
+  { reply: "is old news", remaining: 3, heldMs: 1000 },
+])("as a window ends, a reply that $reply leaves a reset of $heldMs ms", async ({ remaining, heldMs }) => {
+  const gate = createGate();
+  for (const stated of [
+    { remaining: 2, resetMs: 1000 },
+    { remaining, resetMs: 60_000 },
+  ])
+    await gate.run((permit) => permit.report({ quotas: [{ unit: "requests", limit: 100, ...stated }] }));
+  expect((await gate.stats()).limits).toMatchObject([{ resetMs: heldMs }]);
+});
+
 test("a costly call that is answered just after a reset does not use up the new window", async () => {
   const gate = createGate();
   const call = (tokens, replyMs, remaining, resetMs) =>

@@ -22,15 +22,17 @@ describeStores("learning", ({ fleet }) => {
   });
 
   test.for([
-    { reply: "whose remainder is old news keeps the earlier reset", remainders: [1, 2], minutes: 10 },
-    { reply: "that lowers the remainder in a later window gives the reset", remainders: [2, 1], minutes: 30 },
-  ])("a reply $reply", async ({ remainders: [first, second], minutes }, { expect }) => {
+    { reset: "of a window that was about to end is put off", resets: [2000, 60_000], seconds: [30, 60] },
+    { reset: "that was not near stands", resets: [30_000, 60_000], seconds: [0, 30] },
+  ])("the reset $reset when a reply states a later one", async ({ resets, seconds: [least, most] }, { expect }) => {
     const gate = fleet({})();
-    await report(gate, quota({ remaining: first }), { countFrom: "arrival" });
-    await report(gate, quota({ remaining: second, resetMs: 1_800_000 }), { countFrom: "arrival" });
+    await report(gate, quota({ remaining: 2, resetMs: resets[0] }), { countFrom: "arrival" });
+    await report(gate, quota({ remaining: 1, resetMs: resets[1] }), { countFrom: "arrival" });
     await gate.flush();
     const [{ remaining, resetMs }] = await learnedBy(gate);
-    expect([remaining, Math.ceil(resetMs / 60_000)]).toEqual([1, minutes]);
+    expect(remaining).toBe(1);
+    expect(resetMs).toBeGreaterThan(least * 1000);
+    expect(Math.round(resetMs / 1000)).toBeLessThanOrEqual(most);
   });
 
   test("stats give what is left of a quota whose size is not stated", async ({ expect }) => {

@@ -1,19 +1,23 @@
 -- Port of limits/quota.ts.
 local PROBE_GROWTH, ROUNDING_MS, SHORT_WINDOW_MS = 3, 2000, 3000
+local LONGEST_DELAY_MS = 60000 + ROUNDING_MS
 
-local function hasTurned(quota, size, statedAt, inFlight)
-  if statedAt - ROUNDING_MS > quota.resetAt then return true end
+local function hasTurned(quota, size, grantedAt, resetMs, inFlight)
+  if resetMs > LONGEST_DELAY_MS then return false end
+  local wasEnding = (quota.shortestMs or quota.spanMs) <= ROUNDING_MS
+  if wasEnding and grantedAt + resetMs - ROUNDING_MS > quota.resetAt then return true end
   return quota.spanMs <= SHORT_WINDOW_MS and size > 0 and excess(quota.answered + inFlight, size) > 0
 end
 
 return {
-  load = function(left, unseen, late, resetAt, since, spanMs, answered)
+  load = function(left, unseen, late, resetAt, since, spanMs, answered, shortestMs)
     return {
-      left = left, unseen = unseen, late = late, resetAt = resetAt, since = since, spanMs = spanMs, answered = answered,
+      left = left, unseen = unseen, late = late, resetAt = resetAt, since = since, spanMs = spanMs,
+      answered = answered, shortestMs = shortestMs,
     }
   end,
   dump = function(quota)
-    return quota.left, quota.unseen, quota.late, quota.resetAt, quota.since, quota.spanMs, quota.answered
+    return quota.left, quota.unseen, quota.late, quota.resetAt, quota.since, quota.spanMs, quota.answered, quota.shortestMs
   end,
   create = function() return { left = 0, unseen = 0, late = 0, resetAt = 0, since = 0, spanMs = 0 } end,
 
@@ -25,10 +29,11 @@ return {
     else
       quota.answered = (quota.answered or 0) + amount
     end
-    local isTurn = not isFirst and remaining <= quota.left and hasTurned(quota, size, grantedAt + resetMs, inFlight)
+    local isTurn = not isFirst and remaining <= quota.left and hasTurned(quota, size, grantedAt, resetMs, inFlight)
     if isTurn then quota.answered = -inFlight end
     quota.left = isFirst and remaining or min(quota.left, remaining)
     quota.resetAt = (isFirst or isTurn) and time + resetMs or min(quota.resetAt, time + resetMs)
+    quota.shortestMs = (isFirst or isTurn) and resetMs or min(quota.shortestMs or resetMs, resetMs)
     quota.spanMs = max(quota.spanMs, resetMs)
   end,
 
