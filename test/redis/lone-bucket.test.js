@@ -72,6 +72,18 @@ describe.concurrent("a gate with one token bucket", () => {
   });
 
   test.for([
+    { whose: "the gate's", perKey: false, key: "headgate:{vendor}" },
+    { whose: "a key's", perKey: true, key: 'headgate:{vendor}:key:"a"' },
+  ])("keeps $whose bucket for more milliseconds than fit in 32 bits", async ({ perKey, key }, context) => {
+    const { gate, server } = await startSite(context);
+    const one = gate([tokenBucket({ limit: 3, per: "30d", perKey })]);
+    for (let calls = 0; calls < 3; calls++) await one.run(() => {}, perKey ? { key: "a" } : {});
+    context.expect(Math.round((await server.call("pttl", key)) / 3_600_000)).toBe(30 * 24);
+    // A failed write is tried again by the general path, which would hide it.
+    context.expect(await server.call("info", "commandstats")).toMatch(/cmdstat_set:.*failed_calls=0/);
+  });
+
+  test.for([
     { kind: "refills at once", limit: 1e6 },
     { kind: "takes longer than a lease to refill", limit: 25 },
   ])("keeps a busy worker's keys for as long as each call needs, if the bucket $kind", async ({ limit }, context) => {

@@ -90,7 +90,7 @@ gate = gateScope and need("scope").valueOf(gateScope, header) or header .. whole
 -- The description must outlive the record, even if this worker dies before it announces itself again.
 if sweepAt == INFINITY then
   local expiresAt = max(keptUntil, wholeGateUntil)
-  redis.call("SET", GATE, gate, "PX", ceil(expiresAt - now) + 1)
+  redis.call("SET", GATE, gate, "PX", ttlUntil(expiresAt))
   if ceil(expiresAt / ABOUT_STEP_MS) ~= ceil(wasKeptUntil / ABOUT_STEP_MS) then
     redis.pcall("PEXPIRE", KEYS[4], max(ceil(expiresAt - now) + ABOUT_STEP_MS, PRESENCE_MS))
   end

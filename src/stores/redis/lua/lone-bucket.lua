@@ -48,7 +48,7 @@ repeat
   if expiresAt == wasKeptUntil then
     redis.call("SET", GATE, gate, "KEEPTTL")
   else
-    redis.call("SET", GATE, gate, "PX", ("%d"):format(ceil(expiresAt - now) + 1))
+    redis.call("SET", GATE, gate, "PX", ttlUntil(expiresAt))
     if ceil(expiresAt / ABOUT_STEP_MS) ~= ceil(wasKeptUntil / ABOUT_STEP_MS) then
       redis.pcall("PEXPIRE", KEYS[4], max(ceil(expiresAt - now) + ABOUT_STEP_MS, PRESENCE_MS))
     end
@@ -59,7 +59,7 @@ repeat
   if isReplyKept then
     redis.call("SET", LAST_REPLY, lastReply, "KEEPTTL")
   else
-    redis.call("SET", LAST_REPLY, lastReply, "PX", ("%d"):format(ceil(replyUntil - now) + 1))
+    redis.call("SET", LAST_REPLY, lastReply, "PX", ttlUntil(replyUntil))
   end
   return lastReply:sub(#STAMP + 9)
 until true

@@ -23,6 +23,12 @@ local function excess(total, capacity)
   return over > total * 1e-12 and over or 0
 end
 
+-- The PX that keeps a key until `time`. Redis is slow to turn a number into text, but on a 32-bit server "%d" overflows.
+local function ttlUntil(time)
+  local ms = ceil(time - now) + 1
+  return ms < 2 ^ 31 and ("%d"):format(ms) or ms
+end
+
 -- A stored value, or false. Fails on one in another format.
 local function fetch(key)
   local stored = redis.call("GET", key)

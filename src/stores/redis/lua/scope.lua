@@ -130,7 +130,7 @@ end
 local function store(scope)
   if scope.expiresAt <= now then return scope.isStored and redis.call("DEL", scope.key) end
   if scope.lastsUntil > 0 then return redis.call("SET", scope.key, valueOf(scope, STAMP)) end
-  redis.call("SET", scope.key, valueOf(scope, STAMP), "PX", ("%d"):format(ceil(scope.expiresAt - now) + 1))
+  redis.call("SET", scope.key, valueOf(scope, STAMP), "PX", ttlUntil(scope.expiresAt))
 end
 
 return { open = open, limitsOf = limitsOf, usageOf = usageOf, dump = dump, valueOf = valueOf, store = store }
