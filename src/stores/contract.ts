@@ -26,7 +26,7 @@ export interface Session {
   exchange(request: Request): Reply | Promise<Reply>;
   /** Only a store in this process has one. */
   readonly shortcut?: Shortcut;
-  /** Leaves a sign of life, which `close` takes back. It may overlap an exchange. */
+  /** Leaves a sign of life, which `close` takes back. It may overlap an exchange, and rejects if it may be lost. */
   announce?(presence: Presence): Promise<void>;
   /** Set where an announcement made before an exchange is stored with it. */
   readonly announcesInExchange?: boolean;

@@ -90,3 +90,19 @@ test("a deploy's limits replace the old ones, though it is kept out for longer t
   expect(knownSizes()).toEqual([20]);
   await deployed.close();
 });
+
+test("limits that waited long for the lock do not come back over a later deploy's", async () => {
+  stopTime();
+  const { path, gate, rival, knownSizes } = setUp();
+  await gate.stats();
+  rival.exec("BEGIN IMMEDIATE");
+  gate.setLimits(dollars(20));
+  await vi.advanceTimersByTimeAsync(600);
+  rival.exec("COMMIT");
+  await gate.stats();
+  const deployed = createGate({ name: "vendor", store: sqliteStore(path), limits: dollars(30) });
+  await deployed.stats();
+  await vi.advanceTimersByTimeAsync(5000);
+  expect(knownSizes()).toEqual([30]);
+  await deployed.close();
+});

@@ -39,21 +39,23 @@ export class SqliteStore implements Store {
       },
       announcesInExchange: true,
       close: async () => {
-        // An entry that stays expires by itself.
-        if (entry.isInFile) await this.writeRegister((connection) => connection.withdraw(entry)).catch(() => {});
+        if (entry.isInFile) await this.writeRegister((connection) => connection.withdraw(entry));
         entry.pending = undefined;
         this.leave(entry.worker);
       },
     };
   }
 
-  /** The first try is made at once, since the process may be about to exit. */
+  /**
+   * The first try is made at once, since the process may be about to exit. Giving up is no failure: an announcement goes
+   * with the next write, and an entry that stays expires by itself.
+   */
   private async writeRegister(write: (connection: Connection) => void): Promise<void> {
     for (const giveUpAt = monotonicNow() + REGISTER_PATIENCE_MS; this.connection; await sleep(1)) {
       try {
         return write(this.connection);
       } catch (error) {
-        if (!isLockedOut(error) || monotonicNow() > giveUpAt) throw error;
+        if (!isLockedOut(error) || monotonicNow() > giveUpAt) return;
       }
     }
   }
