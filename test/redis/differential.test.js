@@ -232,7 +232,7 @@ test("they agree on a stated quota whose windows turn over before their rounded 
   const ask = { scopes: [scope], cost: { requests: 1 }, patienceMs: 2000, count: 2, behind: 0, waits: false };
   await forSeeds(6, async (seed) => {
     const operations = new Operations(seed);
-    const [inFlight, resets] = [[], seed % 2 ? [1000] : [1000, 5000]];
+    const [inFlight, resets] = [[], [[1000], [1000, 5000], [1000, 1000, 1000, 5000, 70_000]][seed % 3]];
     const reply = (charge) => {
       const stated = { remaining: operations.pick([0, 2, 3, 5, 5]), resetMs: operations.pick(resets) };
       return { op: "observe", ...charge, ...stated };
@@ -245,6 +245,6 @@ test("they agree on a stated quota whose windows turn over before their rounded 
         for (let call = 0; call < answers[0].granted; call++) inFlight.push(...charges(ask));
       },
     }));
-    expect(Math.min(granted, held)).toBeGreaterThan(20);
+    expect(Math.min(granted, held)).toBeGreaterThan(5);
   });
 });

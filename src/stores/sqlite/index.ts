@@ -1,11 +1,11 @@
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import { checkNoOptions, invalid, isRecord, show } from "../../common/check.js";
+import { checkNoOptions, invalid, isRecord, type NoOptions, show } from "../../common/check.js";
 import type { Store } from "../contract.js";
 import { SqliteStore } from "./store.js";
 
 /** Shares usage between the processes of one host through a file, which is opened, and made if need be, at first use. */
-export function sqliteStore(path: string | URL, options?: unknown): Store {
+export function sqliteStore(path: string | URL, options?: NoOptions | number): Store {
   // `paths.map(sqliteStore)` passes an index, which is no option.
   if (isRecord(options)) checkNoOptions(options, "sqliteStore(path)");
   const file = String(path).startsWith("file://") ? fileURLToPath(path) : path;
