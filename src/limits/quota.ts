@@ -50,22 +50,30 @@ function hasTurned(
   return spanMs <= SHORT_WINDOW_MS && size > 0 && excess(answered + inFlight, size) > 0;
 }
 
+function beginWindow(state: Quota, now: number, resetMs: number, answered: number): void {
+  state.resetAt = now + resetMs;
+  state.shortestMs = resetMs;
+  state.answered = answered;
+}
+
 /** Takes in a reply's remainder. Replies come out of order, so within a window it only goes down. */
 export function observeQuota(state: Quota, { size }: Limit, now: number, stated: Statement, inFlight: number): void {
   const { remaining, resetMs, amount } = stated;
-  const isFirst = state.resetAt === 0;
-  if (isFirst) {
+  if (state.resetAt === 0) {
     // Late calls were sent before this one, so its remainder allows for them.
     state.unseen = excess(state.unseen, state.late);
     state.late = 0;
+    state.left = remaining;
+    // The call that made the quota known was charged nothing.
+    beginWindow(state, now, resetMs, amount || size - remaining);
+  } else {
+    state.answered = (state.answered ?? 0) + amount;
+    const isTurn = remaining <= state.left && hasTurned(state, size, stated, inFlight);
+    if (isTurn) beginWindow(state, now, resetMs, -inFlight);
   }
-  // The call that made the quota known was charged nothing.
-  state.answered = isFirst ? amount || size - remaining : (state.answered ?? 0) + amount;
-  const isTurn = !isFirst && remaining <= state.left && hasTurned(state, size, stated, inFlight);
-  if (isTurn) state.answered = -inFlight;
-  state.left = isFirst ? remaining : Math.min(state.left, remaining);
-  state.resetAt = isFirst || isTurn ? now + resetMs : Math.min(state.resetAt, now + resetMs);
-  state.shortestMs = isFirst || isTurn ? resetMs : Math.min(state.shortestMs ?? resetMs, resetMs);
+  state.left = Math.min(state.left, remaining);
+  state.resetAt = Math.min(state.resetAt, now + resetMs);
+  state.shortestMs = Math.min(state.shortestMs ?? resetMs, resetMs);
   state.spanMs = Math.max(state.spanMs, resetMs);
 }
 

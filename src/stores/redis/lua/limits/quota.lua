@@ -9,6 +9,10 @@ local function hasTurned(quota, size, grantedAt, resetMs, inFlight)
   return quota.spanMs <= SHORT_WINDOW_MS and size > 0 and excess(quota.answered + inFlight, size) > 0
 end
 
+local function beginWindow(quota, time, resetMs, answered)
+  quota.resetAt, quota.shortestMs, quota.answered = time + resetMs, resetMs, answered
+end
+
 return {
   load = function(left, unseen, late, resetAt, since, spanMs, answered, shortestMs)
     return {
@@ -22,18 +26,17 @@ return {
   create = function() return { left = 0, unseen = 0, late = 0, resetAt = 0, since = 0, spanMs = 0 } end,
 
   observe = function(quota, limit, time, remaining, resetMs, grantedAt, amount, inFlight)
-    local size, isFirst = limit.size, quota.resetAt == 0
-    if isFirst then
-      quota.unseen, quota.late = excess(quota.unseen, quota.late), 0
-      quota.answered = amount > 0 and amount or size - remaining
+    if quota.resetAt == 0 then
+      quota.unseen, quota.late, quota.left = excess(quota.unseen, quota.late), 0, remaining
+      beginWindow(quota, time, resetMs, amount > 0 and amount or limit.size - remaining)
     else
       quota.answered = (quota.answered or 0) + amount
+      local isTurn = remaining <= quota.left and hasTurned(quota, limit.size, grantedAt, resetMs, inFlight)
+      if isTurn then beginWindow(quota, time, resetMs, -inFlight) end
     end
-    local isTurn = not isFirst and remaining <= quota.left and hasTurned(quota, size, grantedAt, resetMs, inFlight)
-    if isTurn then quota.answered = -inFlight end
-    quota.left = isFirst and remaining or min(quota.left, remaining)
-    quota.resetAt = (isFirst or isTurn) and time + resetMs or min(quota.resetAt, time + resetMs)
-    quota.shortestMs = (isFirst or isTurn) and resetMs or min(quota.shortestMs or resetMs, resetMs)
+    quota.left = min(quota.left, remaining)
+    quota.resetAt = min(quota.resetAt, time + resetMs)
+    quota.shortestMs = min(quota.shortestMs or resetMs, resetMs)
     quota.spanMs = max(quota.spanMs, resetMs)
   end,
 
