@@ -38,6 +38,7 @@ describe.each([
     const calls = Array.from({ length: CALLS }, () => politeFetch(site.url));
     while (statuses.length < CALLS) await vi.advanceTimersByTimeAsync(statuses.length === sent ? 10 : 0);
     expect(statuses).toEqual(Array(CALLS).fill(200));
-    await Promise.all(calls);
+    const bodies = await Promise.all(calls.map(async (call) => (await call).text()));
+    expect(new Set(bodies)).toEqual(new Set(["done"]));
   });
 });
