@@ -12,9 +12,10 @@ export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 export const range = (length) => Array.from({ length }, (_, index) => index);
 export const until = (condition) => vi.waitUntil(condition, { timeout: 120_000, interval: 5 });
 
-export function scratchFolder() {
-  const folder = mkdtempSync(join(tmpdir(), "headgate-batch-"));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
+/** A concurrent test must pass its context. */
+export function scratchFolder(context = { onTestFinished }) {
+  const folder = mkdtempSync(join(tmpdir(), "headgate-"));
+  context.onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
   return folder;
 }
 

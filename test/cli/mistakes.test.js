@@ -1,16 +1,10 @@
-import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createGate } from "headgate";
 import { sqliteStore } from "headgate/sqlite";
 import { describe, test } from "vitest";
+import { scratchFolder } from "../batch/support.js";
 import { headgate } from "./support.js";
-
-function folderFor({ onTestFinished }) {
-  const folder = mkdtempSync(join(tmpdir(), "headgate-"));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  return folder;
-}
 
 describe.concurrent("the command", () => {
   test("has help", async ({ expect }) => {
@@ -40,7 +34,7 @@ describe.concurrent("the command", () => {
   });
 
   test("makes no file for a mistyped path", async (context) => {
-    const folder = folderFor(context);
+    const folder = scratchFolder(context);
     const { code, stderr } = await headgate(join(folder, "usgae.db"), "pause", "vendor");
     context
       .expect([code, stderr, readdirSync(folder)])
@@ -48,7 +42,7 @@ describe.concurrent("the command", () => {
   });
 
   test.for(["", "x", "some notes\n".repeat(50)])("leaves another kind of file alone: %#", async (text, context) => {
-    const path = join(folderFor(context), "notes");
+    const path = join(scratchFolder(context), "notes");
     writeFileSync(path, text);
     const { code, stderr } = await headgate(path, "pause", "vendor");
     context
@@ -57,7 +51,7 @@ describe.concurrent("the command", () => {
   });
 
   test("writes nothing for a mistyped gate, and names those there are", async (context) => {
-    const path = join(folderFor(context), "usage.db");
+    const path = join(scratchFolder(context), "usage.db");
     const gate = createGate({ name: "vendor", store: sqliteStore(path), limits: ["5/hour"] });
     await gate.run(() => {});
     await gate.close();

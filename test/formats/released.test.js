@@ -1,5 +1,4 @@
-import { copyFileSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { copyFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import Database from "better-sqlite3";
 import { createGate } from "headgate";
@@ -7,6 +6,7 @@ import { drain, processAll } from "headgate/batch";
 import { redisStore } from "headgate/redis";
 import { sqliteStore } from "headgate/sqlite";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { scratchFolder } from "../batch/support.js";
 import { startRedis } from "../support/redis.js";
 import { GATE, ITEMS, KEY, LEARNING_GATE, PAUSED_KEY } from "./program.js";
 
@@ -14,20 +14,14 @@ import { GATE, ITEMS, KEY, LEARNING_GATE, PAUSED_KEY } from "./program.js";
 describe.each([1])("what was stored in format %i opens whole", (format) => {
   const fixture = (name) => new URL(`../fixtures/format-${format}/${name}`, import.meta.url);
 
-  function scratch(name) {
-    const folder = mkdtempSync(join(tmpdir(), "headgate-"));
-    onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
-    return join(folder, name);
-  }
-
   function checkpointOf(name) {
-    const path = scratch(name);
+    const path = join(scratchFolder(), name);
     copyFileSync(fixture(name), path);
     return path;
   }
 
   function restoreSqlite(prefix) {
-    const path = scratch("usage.db");
+    const path = join(scratchFolder(), "usage.db");
     new Database(path).exec(readFileSync(fixture(`${prefix}sqlite.sql`), "utf8")).close();
     return sqliteStore(path);
   }

@@ -1,9 +1,8 @@
 import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { connect } from "node:net";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pipeline } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -15,6 +14,7 @@ import { Redis } from "ioredis";
 import { Redis as Redis5 } from "ioredis5";
 import { describe, expect, test } from "vitest";
 import { encodingEvalsha } from "../../src/stores/redis/evalsha.js";
+import { scratchFolder } from "../batch/support.js";
 import { admitted, queue, remaining } from "../stores/helpers.js";
 import { startSite, stopwatch, until } from "../support/redis-site.js";
 
@@ -29,12 +29,6 @@ async function failureOf(source) {
   expect(inspect(error, { depth: 9, showHidden: true })).not.toContain(SECRET);
   await gate.close();
   return error;
-}
-
-function scratchFolder({ onTestFinished }) {
-  const folder = mkdtempSync(join(tmpdir(), "headgate-"));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
-  return folder;
 }
 
 const connections = async (server) => (await server.call("client", "list")).trim().split("\n").length - 1;
