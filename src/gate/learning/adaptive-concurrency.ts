@@ -1,20 +1,21 @@
 import type { Limit } from "../../limits/limit.js";
 import type { Reply, Scope } from "../../stores/contract.js";
-import { afterCall, type SizeSearch, within } from "./gradient.js";
+import { climb, type SizeSearch, Tally, within } from "./hill-climbing.js";
 import type { Proposals } from "./proposals.js";
+import { RecentMap } from "./recent-map.js";
 import type { ReportedCall } from "./reported-call.js";
 import { type LearnerState, stateOf } from "./state.js";
-import { Tallies } from "./tallies.js";
 
+/** What was learned this long ago says nothing of the upstream now. */
 const MEMORY_MS = 600_000;
 
 function searchOf({ sizes }: LearnerState, name: string): SizeSearch {
-  return sizes?.find((one) => one.name === name) ?? { name, round: 0, at: 0, from: 0, isReturn: false, shortSteps: 0 };
+  return sizes?.find((one) => one.name === name) ?? { name, round: 0, at: 0, size: 0 };
 }
 
-/** Tallies this worker's calls for each adaptive limit, and proposes the sizes that the gradient controller picks. */
+/** Tallies this worker's calls for each adaptive limit, and proposes the sizes that the controller picks. */
 export class AdaptiveConcurrency {
-  private readonly tallies = new Tallies();
+  private readonly tallies = new RecentMap<Tally>();
 
   constructor(private readonly proposals: Proposals) {}
 
@@ -26,32 +27,39 @@ export class AdaptiveConcurrency {
   }
 
   review({ now, answers }: Reply): void {
-    this.tallies.age(now);
-    for (const { hold } of answers) if (hold) this.tallies.noteHold(hold);
+    this.tallies.age(now, MEMORY_MS);
+    for (const { hold } of answers) {
+      const tally = hold && this.tallies.get(`${hold.scopeId}\n${hold.limit}`);
+      if (tally) tally.isBinding = true;
+    }
   }
 
   private adapt(scope: Scope, limit: Limit, { grant, latencyMs, hasFailed }: ReportedCall, isRefused: boolean): void {
     const { name } = limit;
+    const key = `${scope.id}\n${name}`;
     const known = grant.learned?.get(scope.id);
     const search = searchOf(stateOf(known), name);
-    const tally = this.tallies.of(scope.id, name, search.round, grant.now);
-    if (!tally) return;
+    let tally = this.tallies.get(key);
+    // The call belongs to a round that is over.
+    if (tally && tally.round > search.round && grant.now <= tally.since) return;
+    if (tally?.round !== search.round) tally = new Tally(search.round, grant.now);
+    tally.isRefused = isRefused;
     if (hasFailed || isRefused) tally.failures++;
     else tally.addSuccess(latencyMs);
 
     const now = grant.now + latencyMs;
     const from = within(limit, known?.sizes.find((one) => one.name === name)?.size ?? 0);
-    const move = afterCall(limit, from, search, tally, isRefused, now);
-    if (!move) return;
-    this.tallies.restart(scope.id, name, tally, now);
-    const { size, ...notes } = move;
-    if (size === from && notes.last === search.last && now - search.at < MEMORY_MS / 2) return;
+    const next = climb({ ...search, size: from }, tally, limit, now);
+    this.tallies.set(key, next ? new Tally(search.round, now) : tally);
+    if (!next) return;
+    const { size } = next;
+    if (size === from && next.last === search.last && now - search.at < MEMORY_MS / 2) return;
 
     this.proposals.add(scope, grant, (draft) => {
       const { state } = draft;
       if (searchOf(state, name).round !== search.round) return;
-      const next = { ...notes, name, round: search.round + 1, at: draft.now, from, isReturn: size === search.from };
-      state.sizes = [...(state.sizes ?? []).filter((one) => one.name !== name), next];
+      const stored = { ...next, round: search.round + 1, at: draft.now };
+      state.sizes = [...(state.sizes ?? []).filter((one) => one.name !== name), stored];
       draft.sizes = [...draft.sizes.filter((one) => one.name !== name), { name, size }];
       draft.keepFor(MEMORY_MS);
       if (size !== from) draft.news.set(name, { ...limit, size });

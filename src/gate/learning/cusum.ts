@@ -1,23 +1,19 @@
-// Tells random refusals from those of a limit, by two CUSUM tests. A limit does not refuse calls that come more slowly
-// than it was just seen to accept them, so the first test sums how far below that goodput refusals come. Once they
-// are judged to be noise, the second watches for more of them than the noise accounts for.
+// Tells random refusals from those of a limit. A limit does not refuse calls that come more slowly than it was just
+// seen to accept them, so such a refusal is noise. From then on, a CUSUM test watches for more refusals than that explains.
 
 import type { Episode } from "./backoff.js";
-import type { Pace } from "./cubic.js";
+import type { RateSearch } from "./cubic.js";
 
-/** The episodes since a refusal last looked like a limit's. */
-export interface Suspicion {
-  accepted: number;
+/** The episodes since a probe above the plateau was last refused: their sums, best goodput, and the rate before them. */
+interface Suspicion {
+  calls: number;
   refusals: number;
   ms: number;
-  /** Their best goodput so far, and the pace before they cut it. */
-  proven: number;
+  goodput: number;
   rate: number;
-  evidence: number;
 }
 
-/** The verdict that refusals are noise. */
-export interface Noise {
+interface Verdict {
   until: number;
   /** The share of calls that may be refused with no reaction. */
   tolerance: number;
@@ -26,50 +22,46 @@ export interface Noise {
   sequence: number;
 }
 
-/** Shortfalls are logarithms, so this is about 8% in all. */
-const ENOUGH_EVIDENCE = 0.08;
-/** The goodput includes slower times and pauses, so a limit should accept a little more. */
-const ALSO_ACCEPTED = 1.03;
+export interface NoiseTest {
+  suspicion?: Suspicion;
+  verdict?: Verdict;
+}
+
+/** A refusal among accepted calls. `last` is the episode before it, and `pace` what spaced the calls since. */
+interface FreshRefusal {
+  last: Episode;
+  pace: RateSearch | undefined;
+  sequence: number;
+}
+
 /** A short measurement may owe much to a burst, so each is taken to have been this much longer. */
-const BURST_MS = 500;
+const BURST_MS = 700;
+const MOST_RATE_PER_GOODPUT = 0.97;
 /** A share that is drawn from a few refusals may be too low. */
-const TOLERANCE_PER_SHARE = 2;
-const MOST_TOLERANCE = 0.6;
-const MOST_EXCESS = 8;
-/** A verdict is tested again after this long, and this many calls. */
-const VERDICT_MS = 45_000;
-const VERDICT_CALLS = 600;
-/** It also ends after a run of accepted calls in which it would have tolerated this many refusals. */
-const QUIET_REFUSALS = 15;
+const TOLERANCE = { perShare: 1.5, most: 0.8 };
+/** A verdict ends with age, with too many refusals, or once it would have tolerated many that never came. */
+const VERDICT = { ms: 150_000, mostExcess: 10, mostMissing: 15 };
 
-/** An episode has begun at `pace`. `last` is the one before it. */
-export function afterSpacedRefusal(known: Suspicion | undefined, last: Episode, pace: Pace): Suspicion {
-  const fresh = { accepted: 0, refusals: 0, ms: 0, proven: 0, rate: pace.rate, evidence: 0 };
-  if (!known) return fresh;
-  const [accepted, refusals] = [known.accepted + last.accepted, known.refusals + last.refusals];
-  const ms = known.ms + last.reopensAt - last.runFrom;
-  const proven = Math.max(known.proven, (accepted * 1000) / (ms + BURST_MS));
-  const shortfall = Math.log((ALSO_ACCEPTED * proven) / pace.rate);
-  if (shortfall < 0 && !pace.isEarly) return fresh;
-  const evidence = known.evidence + Math.max(0, shortfall);
-  return { accepted, refusals, ms, proven, rate: Math.max(known.rate, pace.rate), evidence };
+function afterVerdict(verdict: Verdict, sequence: number, now: number): NoiseTest {
+  const calls = Math.max(0, sequence - verdict.sequence);
+  const tolerated = calls * verdict.tolerance;
+  const excess = Math.max(0, verdict.excess - tolerated) + 1;
+  const stands = now < verdict.until && excess < VERDICT.mostExcess && tolerated < VERDICT.mostMissing;
+  return stands ? { verdict: { ...verdict, excess, sequence: verdict.sequence + calls } } : {};
 }
 
-export function verdictOn(
-  { accepted, refusals, rate, evidence }: Suspicion,
-  sequence: number,
-  now: number,
-): Noise | undefined {
-  if (evidence < ENOUGH_EVIDENCE) return undefined;
-  const tolerance = Math.min((TOLERANCE_PER_SHARE * (refusals + 1)) / (accepted + refusals), MOST_TOLERANCE);
-  return { until: now + Math.max(VERDICT_MS, (VERDICT_CALLS * 1000) / rate), tolerance, excess: 0, sequence };
-}
-
-/** Counts a refusal against the tolerance. Returns undefined if the verdict no longer stands. */
-export function afterNoisyRefusal(noise: Noise, sequence: number, now: number): Noise | undefined {
-  const calls = Math.max(0, sequence - noise.sequence);
-  const excess = Math.max(0, noise.excess - calls * noise.tolerance) + 1;
-  return excess < MOST_EXCESS && calls * noise.tolerance < QUIET_REFUSALS && now < noise.until
-    ? { ...noise, excess, sequence: noise.sequence + calls }
-    : undefined;
+/** A new verdict comes with the suspicion that led to it. */
+export function afterRefusal(test: NoiseTest, { last, pace, sequence }: FreshRefusal, now: number): NoiseTest {
+  const { suspicion: known, verdict } = test;
+  if (verdict) return afterVerdict(verdict, sequence, now);
+  if (!pace) return {};
+  if (!known || pace.rate > pace.plateau)
+    return { suspicion: { calls: 0, refusals: 0, ms: 0, goodput: 0, rate: pace.rate } };
+  const [calls, refusals] = [known.calls + last.calls, known.refusals + last.refusals];
+  const ms = known.ms + last.runMs + last.shutMs + last.pauseMs;
+  const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + BURST_MS));
+  const suspicion = { calls, refusals, ms, goodput, rate: known.rate };
+  if (pace.rate > MOST_RATE_PER_GOODPUT * goodput) return { suspicion };
+  const tolerance = Math.min((TOLERANCE.perShare * (refusals + 1)) / calls, TOLERANCE.most);
+  return { suspicion, verdict: { until: now + VERDICT.ms, tolerance, excess: 0, sequence } };
 }

@@ -5,7 +5,7 @@ import { type LearnerState, stateOf } from "./state.js";
 /** A proposed change to what is known of one scope. Times are the store's. */
 export class Draft {
   readonly state: LearnerState;
-  /** The store's count of granted calls, which starts again at each pause that a draft asks for. */
+  /** The store's count of granted calls. */
   admitted: number;
   limits: Knowledge["limits"];
   sizes: Knowledge["sizes"];
@@ -49,8 +49,9 @@ export class Draft {
     this.limits = this.limits.filter((limit) => !isOver(limit));
   }
 
-  pause(ms: number): void {
-    this.pauseMs = Math.max(this.pauseMs ?? 0, ms);
+  /** Starts the store's count again, after a pause that may be of 0 ms. */
+  restartCount(pauseMs: number): void {
+    this.pauseMs = Math.max(this.pauseMs ?? 0, pauseMs);
     this.admitted = 0;
   }
 

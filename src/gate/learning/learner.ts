@@ -11,7 +11,6 @@ import type { StoreClock } from "../sync/store-clock.js";
 import type { Feedback } from "../types.js";
 import { AdaptiveConcurrency } from "./adaptive-concurrency.js";
 import { afterProgress } from "./cubic.js";
-import { MovingAverage } from "./moving-average.js";
 import { Proposals } from "./proposals.js";
 import { believedMs, followQuotas } from "./quotas.js";
 import { afterKeyRefusal, EVIDENCE_MS, isShutAlone, waitAcross } from "./reach.js";
@@ -22,15 +21,12 @@ import { stepRate, type Throttle, throttle } from "./throttling.js";
 import { TransitEstimator } from "./transit-estimator.js";
 
 /** What a permit knows when its call reports, or ends without a report. */
-export interface CallResult extends Omit<ReportedCall, "scope" | "cost" | "latencyMs" | "meanLatencyMs"> {
+export interface CallResult extends Omit<ReportedCall, "scope" | "cost" | "latencyMs"> {
   options: ResolvedCallOptions;
   feedback: Required<Feedback> | undefined;
   /** False for a call's later reports. */
   isFirst: boolean;
 }
-
-/** A burst's quickest replies come first, so a short average would take slow replies for quick ones. */
-const LATENCY_SPAN = 64;
 
 /** The scope of the calls that differ from a route's only in `part`, or the next wider one: too wide beats a ban. */
 function scopeAcross({ key, scopes }: Route, part: string): Scope | undefined {
@@ -44,7 +40,6 @@ export class Learner {
   readonly proposals: Proposals;
   readonly transit = new TransitEstimator();
   private readonly concurrency: AdaptiveConcurrency;
-  private readonly latency = new MovingAverage(LATENCY_SPAN);
 
   constructor(
     private readonly outbox: Outbox,
@@ -75,10 +70,7 @@ export class Learner {
     // Most calls teach nothing: nothing is being learned, and the upstream names no limit.
     if (route.isAdaptive || grant.learned || feedback?.throttled || feedback?.quotas.length) {
       const scope = upstreamScope(route, options);
-      // A refusal takes no work, so it says nothing of how long replies take.
-      if (!feedback?.throttled) this.latency.add(latencyMs);
-      const meanLatencyMs = this.latency.value;
-      const call = { route, scope, cost: options.cost, grant, charges, hasFailed, waitedMs, latencyMs, meanLatencyMs };
+      const call = { route, scope, cost: options.cost, grant, charges, hasFailed, waitedMs, latencyMs };
       const wider = options.upstreamPerKey === undefined ? route.scopes.slice(route.scopes.indexOf(scope) + 1) : [];
       const isSpent = feedback !== undefined && followQuotas(call, feedback, this.proposals, this.outbox);
       if (feedback?.throttled) this.refused(call, feedback, wider, isSpent);
@@ -127,7 +119,7 @@ export class Learner {
       draft.keepFor(EVIDENCE_MS);
       const acrossMs = waitAcross(keys, scope.id, waitMs, isTest);
       if (acrossMs !== undefined || state.search) throttle(draft, scope, { ...refusal, waitMs: acrossMs ?? null });
-      // The store's count starts again at a pause.
+      // The store's count has started again.
       if (draft.pauseMs !== undefined) state.refusedKeys = keys.map((one) => ({ ...one, sequence: 0 }));
     });
   }
@@ -140,7 +132,6 @@ export class Learner {
     return {
       round,
       sequence: learned?.admitted ?? 0,
-      grantedAt: grant.now + (grant.delayMs ?? 0),
       waitMs,
       recent,
       latencyMs,

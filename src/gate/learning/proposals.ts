@@ -86,7 +86,7 @@ export class Proposals {
   private announce(scopeId: string, { news, pauseMs }: Draft): void {
     const { emit } = this.events;
     this.outbox.freed.add(scopeId);
-    if (pauseMs !== undefined) emit.paused?.({ key: keyOf(scopeId), ms: pauseMs, by: "upstream" });
+    if (pauseMs) emit.paused?.({ key: keyOf(scopeId), ms: pauseMs, by: "upstream" });
     for (const { name, unit, size, perMs } of news.values())
       emit.learned?.({ key: keyOf(scopeId), name, unit: unit || "requests", limit: size, ...(perMs > 0 && { perMs }) });
   }

@@ -1,11 +1,10 @@
-// What a stated quota is taken to be, and the limit that follows from that.
+// What a stated quota is taken to be, and the limits that follow from that.
 //
-// Counting a remainder down is exact, but only while replies are fresh. Where their delay or the rounding of the reset
-// is a large part of the window, the quota is followed as the rate that it implies.
+// Counting a remainder down is exact, and sees other clients, but waits for a reply at each reset. Once replies prove
+// too stale for that, the quota is followed as the rate that it implies, and the count goes on only while it is cheap.
 
 import type { Limit } from "../../limits/limit.js";
 import { affordableTransitMs, evenSpacing } from "../../limits/transit.js";
-import type { RateSearch } from "./cubic.js";
 import { PROBE_MS } from "./slow-start.js";
 
 export interface QuotaModel {
@@ -16,16 +15,16 @@ export interface QuotaModel {
   method: "count" | "rate" | "refill";
   /** The length of its window, or the time that it takes to refill. */
   periodMs: number;
-  /** When the model last changed, and when it lapses. */
+  /** When the method or the rate last changed, when the model lapses, and when a count beside its rate does. */
   since: number;
   until: number;
-  /** For a rate with a rounded period: how much faster than stated it goes, and when the quota or the calls last ran low. */
+  countUntil: number;
+  /** When the present window ends at the latest, and whether resets come more often than once a period. */
+  endsAt: number;
+  isRolling: boolean;
+  /** For a short window: how much faster than stated it goes, and when the quota or the calls last ran low. */
   speedUp: number;
   lowAt: number;
-  /** While it is counted: when a reply last said that the window was about to end. */
-  endingAt: number;
-  /** When replies were last quick. It is noted about twice a window. */
-  quickAt: number;
 }
 
 /** What one reply said of a quota. */
@@ -34,33 +33,39 @@ export interface Statement extends Pick<QuotaModel, "name" | "unit" | "size"> {
   resetMs: number;
   /** Whether the reset is the time until a bucket is full, the end of a window, or only a time to look again. */
   reset: "refill" | "window" | "unstated";
-  /** What the call took of the quota. */
+  /** What the call took of the quota, and how long it waited in the gate. */
   amount: number;
+  waitedMs: number;
   grantedAt: number;
   latencyMs: number;
-  meanLatencyMs: number;
-  /** How long the call waited in the gate. */
-  waitedMs: number;
 }
 
 /** A reset is rounded up to a second, and may be read against a date that is rounded down to one. */
 const ROUNDING_MS = 2000;
-/** A window whose reset reads 0 has had it rounded down, from a second at most. */
-const SECOND_MS = 1000;
-const ROUNDED_PERIOD_MS = 3000;
+/** Rounding is much of a window this short. */
+const SHORT_MS = 3000;
 /** Most windows are no longer than a minute. A later reset needs more evidence. */
 export const USUAL_RESET_MS = 60_000 + ROUNDING_MS;
 /** A reply is fresh if it took less than this share of the window. */
 const FRESH = 0.04;
-/** With a mean under this share of the window, replies are quick, and a count beside a rate costs little. */
-const QUICK = 0.02;
-const QUICK_FOR_WINDOWS = 2.5;
+/** A count outlasts the last fresh reply by this many windows, so that one slow window does not end it. */
+const COUNTED_WINDOWS = 2.5;
 const MEMORY_MS = 600_000;
-/** A rate is confirmed once refusals show that the upstream accepts not much more. */
+/** A stated rate is confirmed once refusals show that the upstream accepts not much more. */
 const CONFIRMING = 0.7;
 const LOW = 0.2;
-const SPEED_UP = 2;
 const MOST_SPEED_UP = 100;
+
+const UNKNOWN = {
+  method: "count",
+  periodMs: 0,
+  until: 0,
+  countUntil: 0,
+  endsAt: 0,
+  isRolling: false,
+  speedUp: 1,
+  lowAt: 0,
+} as const;
 
 /** How long a quota takes to refill from empty. Rounding leaves a range, and a belief within it stands. */
 function refillMs({ size, remaining, resetMs }: Statement, believedMs: number): number {
@@ -79,78 +84,85 @@ function windowMs({ size, remaining, resetMs }: Statement, believedMs: number): 
   return remaining >= size / 2 && (resetMs > believedMs || resetMs < believedMs * FRESH) ? resetMs : believedMs;
 }
 
-/** Calls that the spacing holds use up a true window. If the quota stays full, it comes back faster than its rounded reset says. */
+function isOfLaterWindow({ endsAt }: QuotaModel, { reset, resetMs, grantedAt }: Statement): boolean {
+  return reset === "window" && grantedAt + Math.max(0, resetMs - ROUNDING_MS) > endsAt;
+}
+
+function afterReset(model: QuotaModel, stated: Statement, now: number): QuotaModel {
+  // A reset that reads 0 has been rounded down, from a second at most.
+  const periodMs = windowMs(stated, model.periodMs || stated.resetMs || 1000);
+  const endsAt = now + Math.min(stated.resetMs, periodMs);
+  // Against a much longer period, replies may be fresh after all.
+  const method = periodMs > model.periodMs + ROUNDING_MS ? "count" : model.method;
+  if (periodMs !== model.periodMs) return { ...model, method, periodMs, endsAt, since: now, speedUp: 1 };
+  if (periodMs <= SHORT_MS || !isOfLaterWindow(model, stated)) return model;
+  if (model.isRolling || endsAt - Math.min(now, model.endsAt) > periodMs / 2) return { ...model, endsAt };
+  return { ...model, endsAt, isRolling: true, countUntil: model.since + periodMs };
+}
+
+/** Light use of a short window loses nothing to a count, and keeps its bursts. */
+function isStale({ periodMs }: QuotaModel, { size, remaining, latencyMs, waitedMs }: Statement): boolean {
+  if (periodMs > SHORT_MS) return latencyMs > periodMs * FRESH;
+  return Math.max(latencyMs, waitedMs) > periodMs || remaining <= size / 2;
+}
+
+/** Calls that the spacing holds use up a true window. If the quota stays full, it comes back faster than its reset says. */
 function afterSpacedCall(model: QuotaModel, stated: Statement, now: number): QuotaModel {
   const { size, remaining, amount, grantedAt, latencyMs, waitedMs } = stated;
   const { speedUp, lowAt, since } = model;
-  if (model.periodMs > ROUNDED_PERIOD_MS || grantedAt < since) return model;
+  if (grantedAt < since) return model;
   const periodMs = model.periodMs / speedUp;
   const isRoomy = waitedMs > periodMs / size / 2 && remaining > size * LOW && remaining >= amount;
   if (!isRoomy) return grantedAt - lowAt > periodMs ? { ...model, lowAt: grantedAt } : model;
   const isProved = grantedAt - Math.max(lowAt, since) > (speedUp > 1 ? 2 * periodMs : 4 * periodMs + latencyMs);
-  return isProved && speedUp < MOST_SPEED_UP ? { ...model, speedUp: speedUp * SPEED_UP, since: now } : model;
+  return isProved && speedUp < MOST_SPEED_UP ? { ...model, speedUp: 2 * speedUp, since: now } : model;
 }
 
-/** How much longer a count goes on beside a rate. Only a count sees other clients, so a few stale replies keep it. */
-export function countForMs({ quickAt, periodMs }: QuotaModel, now: number): number {
-  return Math.max(0, quickAt + QUICK_FOR_WINDOWS * periodMs - now);
-}
-
-export function isCounting(model: QuotaModel, now: number): boolean {
-  return model.method === "count" || countForMs(model, now) > 0;
+function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaModel {
+  const { method, periodMs, isRolling, countUntil } = model;
+  if (stated.size === 0 || stated.reset !== "window") return method === "count" ? model : { ...model, method: "count" };
+  // A fixed window has one reset a period, and its quickest reply will do. Any other is counted only until the rate,
+  // which knows nothing of what was used before it, has seen a whole window.
+  const isFixed = periodMs > SHORT_MS && !isRolling;
+  const countTo = now + periodMs * (isFixed ? COUNTED_WINDOWS : 1);
+  if (method !== "rate")
+    return isStale(model, stated) ? { ...model, method: "rate", since: now, countUntil: countTo } : model;
+  if (periodMs <= SHORT_MS) return afterSpacedCall(model, stated, now);
+  const isRenewed = isFixed && !isStale(model, stated) && countTo - countUntil > periodMs / 2;
+  return isRenewed ? { ...model, countUntil: countTo } : model;
 }
 
 /** Returns the same model if the statement brings nothing new. */
 export function afterStatement(known: QuotaModel | undefined, stated: Statement, now: number): QuotaModel {
-  const { name, unit, size, remaining, resetMs, reset, latencyMs, waitedMs } = stated;
-  const refills = reset === "refill" && size > 0;
-  const periodMs = refills
-    ? refillMs(stated, known?.periodMs || 60_000)
-    : windowMs(stated, known?.periodMs ?? (resetMs || SECOND_MS));
-  const staysRate = known?.method === "rate" && periodMs <= known.periodMs + ROUNDING_MS;
-  // Light use of a short window loses nothing to a count, and keeps its bursts.
-  const isStale =
-    periodMs > ROUNDED_PERIOD_MS
-      ? latencyMs > periodMs * FRESH
-      : Math.max(latencyMs, waitedMs) > periodMs || remaining <= size / 2;
-  const isRate = size > 0 && periodMs > 0 && reset === "window" && (staysRate || isStale);
-  const method = refills ? "refill" : isRate ? "rate" : "count";
-  const isEnding = reset === "window" && resetMs <= ROUNDING_MS;
-  const isQuick = !refills && periodMs > ROUNDED_PERIOD_MS && stated.meanLatencyMs <= periodMs * QUICK;
-  const quickAt = isQuick ? now : (known?.quickAt ?? 0);
+  const { name, unit, size, resetMs, reset } = stated;
   const keepMs = Math.max(MEMORY_MS, 2 * resetMs);
-  const until = now + keepMs;
-  if (known?.method !== method || known.periodMs !== periodMs)
-    return {
-      name,
-      unit,
-      size,
-      method,
-      periodMs,
-      since: now,
-      until,
-      speedUp: 1,
-      lowAt: 0,
-      endingAt: isEnding ? now : 0,
-      quickAt,
-    };
-  if (known.until < now + keepMs / 2) return { ...known, until };
-  if (quickAt - known.quickAt > periodMs / 2) return { ...known, quickAt };
-  if (isEnding && isCounting(known, now) && now - known.endingAt > ROUNDING_MS) return { ...known, endingAt: now };
-  return method === "rate" ? afterSpacedCall(known, stated, now) : known;
+  const last = known ?? { ...UNKNOWN, name, unit, size, since: now };
+  const model = last.until < now + keepMs / 2 ? { ...last, until: now + keepMs } : last;
+  if (reset !== "refill" || size === 0) return afterWindow(afterReset(model, stated, now), stated, now);
+  const periodMs = refillMs(stated, model.periodMs || 60_000);
+  return model.method === "refill" && periodMs === model.periodMs ? model : { ...model, method: "refill", periodMs };
 }
 
-/** Resets are rounded up, so the next window may begin before the known reset. A much later reset then shows it. */
-export function isNextWindow({ endingAt }: QuotaModel, { resetMs, grantedAt }: Statement): boolean {
-  return grantedAt - endingAt <= 2 * ROUNDING_MS && resetMs > 2 * ROUNDING_MS && resetMs <= USUAL_RESET_MS;
+/** Whether the statement's reset replaces an earlier one. Resets are rounded up, so a window may end before its own. */
+export function putsOffReset(model: QuotaModel, stated: Statement): boolean {
+  if (model.periodMs <= SHORT_MS) return model.method === "rate";
+  const isNextWindow = isOfLaterWindow(model, stated) && model.endsAt - stated.grantedAt <= ROUNDING_MS;
+  return (model.isRolling || isNextWindow) && stated.resetMs <= USUAL_RESET_MS;
 }
 
 export function countOf({ name, unit, size }: QuotaModel): Limit {
   return { kind: "quota", name, unit, size, burst: 0, perMs: 0, transitMs: PROBE_MS };
 }
 
-/** The limit that enforces a model, or undefined if one of the gate's own may be the same limit, stated exactly. */
-export function limitOf(model: QuotaModel, own: readonly Limit[], search: RateSearch | undefined): Limit | undefined {
+/**
+ * The limit that enforces a model, or undefined if one of the gate's own may be the same limit, stated exactly.
+ * `acceptedRate` is what refusals have shown the upstream to accept, in calls a second.
+ */
+export function limitOf(
+  model: QuotaModel,
+  own: readonly Limit[],
+  acceptedRate = Number.POSITIVE_INFINITY,
+): Limit | undefined {
   const { name, unit, size, method, periodMs: perMs, speedUp } = model;
   if (method === "count") return countOf(model);
   const isCovered = (limit: Limit) =>
@@ -158,10 +170,9 @@ export function limitOf(model: QuotaModel, own: readonly Limit[], search: RateSe
     limit.kind !== "budget" &&
     limit.size * (perMs - ROUNDING_MS) <= size * limit.perMs &&
     limit.perMs > 0;
-  const isConfirmed = search !== undefined && (size * 1000) / perMs > CONFIRMING * search.plateau;
+  const isConfirmed = (size * 1000) / perMs > CONFIRMING * acceptedRate;
   if (method === "rate" && own.some(isCovered) && !isConfirmed) return undefined;
-  if (method === "rate" && perMs <= ROUNDED_PERIOD_MS)
-    return evenSpacing({ name, unit, size, perMs: perMs / speedUp }, true);
+  if (method === "rate" && perMs <= SHORT_MS) return evenSpacing({ name, unit, size, perMs: perMs / speedUp }, true);
   const shape =
     method === "refill" ? ({ kind: "bucket", burst: size } as const) : ({ kind: "slidingWindow", burst: 0 } as const);
   const limit = { ...shape, name, unit, size, perMs };

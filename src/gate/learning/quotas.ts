@@ -10,11 +10,9 @@ import type { Draft } from "./draft.js";
 import type { Proposals } from "./proposals.js";
 import {
   afterStatement,
-  countForMs,
   countOf,
-  isCounting,
-  isNextWindow,
   limitOf,
+  putsOffReset,
   type QuotaModel,
   type Statement,
   USUAL_RESET_MS,
@@ -43,10 +41,7 @@ export function believedMs({ scope, grant }: ReportedCall, { trusted }: Stated):
   if (trusted) return Number.POSITIVE_INFINITY;
   const learned = grant.learned?.get(scope.id);
   const { episode } = stateOf(learned);
-  return Math.max(
-    USUAL_RESET_MS,
-    episode && isProbe(learned) ? HOLD_GROWTH * (episode.reopensAt - episode.refusedAt) : 0,
-  );
+  return Math.max(USUAL_RESET_MS, episode && isProbe(learned) ? HOLD_GROWTH * (episode.shutMs + episode.pauseMs) : 0);
 }
 
 function statementOf(call: ReportedCall, stated: Stated): Statement | undefined {
@@ -58,25 +53,14 @@ function statementOf(call: ReportedCall, stated: Stated): Statement | undefined 
   // An empty bucket holds a call only until its share has come back.
   if (refills && size && remaining < amount) resetMs = Math.min(resetMs, (believedMs(call, stated) * size) / amount);
   const reset = typeof stated.resetMs !== "number" ? "unstated" : refills ? "refill" : "window";
-  const { grant, latencyMs, meanLatencyMs, waitedMs } = call;
-  return {
-    name: nameOf(stated),
-    unit,
-    size,
-    remaining,
-    resetMs,
-    reset,
-    amount,
-    grantedAt: grant.now,
-    latencyMs,
-    meanLatencyMs,
-    waitedMs,
-  };
+  const { grant, latencyMs, waitedMs } = call;
+  const name = nameOf(stated);
+  return { name, unit, size, remaining, resetMs, reset, amount, waitedMs, grantedAt: grant.now, latencyMs };
 }
 
 /** Whether the model calls for a limit that is not in force. */
 function isMissing(model: QuotaModel, scope: Scope, limits: readonly Limit[], { search }: LearnerState): boolean {
-  return !limits.some(({ name }) => name === model.name) && limitOf(model, scope.limits, search) !== undefined;
+  return !limits.some(({ name }) => name === model.name) && limitOf(model, scope.limits, search?.plateau) !== undefined;
 }
 
 function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): void {
@@ -87,13 +71,13 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   if (model === known && !isMissing(model, scope, draft.limits, state)) return;
   state.quotas = [...models.filter((one) => one !== known), model].slice(-MOST_QUOTAS);
   draft.keepFor(model.until - now);
-  const limit = limitOf(model, scope.limits, state.search);
+  const limit = limitOf(model, scope.limits, state.search?.plateau);
   const isEvicted = (name: string) => name === models[0]?.name && !state.quotas?.some((one) => one.name === name);
-  draft.lift(({ name, kind }) => isEvicted(name) || (name === model.name && kind !== limit?.kind && kind !== "quota"));
-  // The rate knows nothing of what has been used so far, so the count sees this window out.
-  if (model.method !== "count" && known?.method !== model.method)
-    draft.impose(countOf(model), model.method === "rate" ? Math.min(statement.resetMs, model.periodMs) : 0);
-  if (model.method === "rate" && isCounting(model, now)) draft.impose(countOf(model), countForMs(model, now));
+  const count = model.method === "rate" && model.countUntil > now ? countOf(model) : undefined;
+  draft.lift(
+    ({ name, kind }) => isEvicted(name) || (name === model.name && kind !== limit?.kind && kind !== count?.kind),
+  );
+  if (count) draft.impose(count, model.countUntil - now);
   if (limit) draft.impose(limit, model.until - now);
 }
 
@@ -126,19 +110,15 @@ export function followQuotas(
     const model = afterStatement(known, statement, now);
     if (model !== known || isMissing(model, scope, learned?.limits ?? [], stateOf(learned)))
       proposals.add(scope, grant, (draft) => adopt(draft, call, statement));
-    const isCounted = isCounting(model, now);
-    if (remaining < amount && (model.method === "refill" || isCounted)) isSpent = true;
-    const limit = model.method === "refill" ? limitOf(model, [], undefined) : undefined;
-    const wasCounted =
-      known?.method !== "rate" || learned?.limits.some((one) => one.name === name && one.kind === "quota");
-    // A reply that outlasts its window says nothing of the present one, which calls in flight may have begun to use.
-    const left = model.method === "rate" && call.latencyMs > model.periodMs ? Math.min(remaining, size / 2) : remaining;
-    if (limit || isCounted || wasCounted)
-      charges.observe(scope, limit ?? countOf(model), {
-        remaining: left,
-        resetMs: remaining < amount ? Math.min(resetMs, believedMs(call, stated)) : resetMs,
-        putsOffReset: (model.method === "rate" && !isCounted) || (!!known && isNextWindow(known, statement)),
-      });
+    if (model.method === "rate" && model.countUntil <= now) continue;
+    isSpent ||= remaining < amount;
+    const limit = model.method === "refill" ? limitOf(model, []) : undefined;
+    charges.observe(scope, limit ?? countOf(model), {
+      // A reply that outlasts its window says nothing of the present one, which calls in flight may have begun to use.
+      remaining: model.method === "rate" && call.latencyMs > model.periodMs ? Math.min(remaining, size / 2) : remaining,
+      resetMs: remaining < amount ? Math.min(resetMs, believedMs(call, stated)) : resetMs,
+      putsOffReset: known !== undefined && putsOffReset(known, statement),
+    });
     // A nearly full bucket says little of its period. Were calls kept on it, too long a guess would never be put right.
     if (limit && known && remaining >= NEARLY_FULL * size)
       outbox.next.updates.push({ op: "settle", scope, limit, from: amount, to: 0, at: FOREVER, arrived: true });

@@ -14,6 +14,4 @@ export interface ReportedCall {
   hasFailed: boolean;
   waitedMs: number;
   latencyMs: number;
-  /** Over this worker's recent replies. */
-  meanLatencyMs: number;
 }

@@ -1,27 +1,19 @@
 import type { Learned } from "../../stores/contract.js";
 import type { Episode } from "./backoff.js";
-import type { Pace, RateSearch } from "./cubic.js";
-import type { Noise, Suspicion } from "./cusum.js";
-import type { SizeSearch } from "./gradient.js";
+import type { RateSearch } from "./cubic.js";
+import type { NoiseTest } from "./cusum.js";
+import type { SizeSearch } from "./hill-climbing.js";
 import type { QuotaModel } from "./quota-model.js";
 import type { KeyRefusal } from "./reach.js";
-
-/** How calls were going out when an episode began. */
-export interface Onset {
-  /** They were in a burst that a stated rate allows. */
-  isBurst: boolean;
-  pace: Pace | undefined;
-  /** It came soon after the last episode. */
-  isRepeat: boolean;
-}
 
 /** The state of each controller for one scope, shared by all workers. Times are the store's. */
 export interface LearnerState {
   episode?: Episode;
-  onset?: Onset;
+  /** How calls were going out when the episode began: in a burst that a stated rate allows, or at this pace. */
+  isBurst?: boolean;
+  pace?: RateSearch | undefined;
   search?: RateSearch | undefined;
-  suspicion?: Suspicion | undefined;
-  noise?: Noise | undefined;
+  noise?: NoiseTest;
   quotas?: QuotaModel[];
   /** One for each adaptive concurrency limit. */
   sizes?: SizeSearch[];
