@@ -1,4 +1,4 @@
-// Exponential backoff: how long a scope pauses while the upstream refuses, and how long a refused call waits.
+// Exponential backoff: which refusals belong together, and how long a scope pauses while the upstream refuses.
 
 export interface Refusal {
   /** The episode's `round` when the call was granted, and the call's place in that round. */
@@ -34,25 +34,17 @@ export interface Episode {
   reopensAt: number;
 }
 
-const FIRST_WAIT_MS = 250;
-const LONGEST_WAIT_MS = 64_000;
-const SHORTEST_PAUSE_MS = 20;
-/** Most windows are a minute at most, so a pause stays this short until it is a tenth of the time so far. */
-const USUAL_PAUSE_MS = 6000;
+/** Most windows are a minute at most, so a pause stays within `usualMs` until that is a tenth of the time so far. */
+const PAUSE = { leastMs: 20, firstMs: 250, usualMs: 6000, longestMs: 64_000 };
 /** A stated wait may have been rounded up by this much. */
 export const ROUNDING_MS = 1000;
 
-/** The wait before a call's next try. Five of them outlast a limit per minute. */
-export function retryDelayMs(earlierRetries: number): number {
-  return Math.min(FIRST_WAIT_MS * 4 ** earlierRetries, LONGEST_WAIT_MS) * (0.9 + 0.3 * Math.random());
-}
-
 /** Each pause is half as long as the upstream has been shut, which bounds both the probes and the time overslept. */
-function pause(episode: Episode, { waitMs }: Refusal, { now, gapMs = FIRST_WAIT_MS }: Traffic): Episode {
+function pause(episode: Episode, { waitMs }: Refusal, { now, gapMs = PAUSE.firstMs }: Traffic): Episode {
   const { shutMs, pauses } = episode;
-  const grownMs = Math.min(shutMs / 2, Math.max(USUAL_PAUSE_MS, shutMs / 10), LONGEST_WAIT_MS);
+  const grownMs = Math.min(shutMs / 2, Math.max(PAUSE.usualMs, shutMs / 10), PAUSE.longestMs);
   // A stated wait of 0 is tried once.
-  const pauseMs = waitMs || (waitMs === 0 && pauses === 0 ? 0 : Math.max(SHORTEST_PAUSE_MS, gapMs, grownMs));
+  const pauseMs = waitMs || (waitMs === 0 && pauses === 0 ? 0 : Math.max(PAUSE.leastMs, gapMs, grownMs));
   return { ...episode, pauses: pauses + 1, pauseMs, reopensAt: now + pauseMs };
 }
 

@@ -19,25 +19,27 @@ export interface RateSearch {
   admitted: number;
 }
 
-/** A few calls say little, so each measurement also counts this many at the rate that was believed. */
-const PRIOR_CALLS = 4;
+/** How many calls bear out a rate that was measured in a burst, and one that was only stated. */
+const CREDIT = { burst: 3, stated: 15 };
+/** A few calls say little, so each measurement also counts a share of those behind the rate that was believed. */
+const PRIOR = { share: 0.2, mostCalls: 20 };
 /** The last second of a pause may be mere rounding, so only this share of it counts as time without room. */
 const LIKELY_SHUT = 0.25;
 /** One episode may be an outage, so the plateau keeps this share of the rate. */
 const DEEPEST_CUT = 0.5;
 /** Each probe ends in refusals, so it lasts for many calls, and for several times the pauses that refusals bring. */
-const PROBE = { leastMs: 600, calls: 60, shutTimes: 6, longestMs: 150_000 };
+const PROBE = { leastMs: 600, calls: 70, shutTimes: 6, longestMs: 150_000 };
 /** Under a stated rate there is little left to find, but that rate must be back within a minute. */
-const STATED_PROBE_MS = 36_000;
+const STATED_PROBE_MS = 40_000;
 /** A long stop may have been an outage, so each episode keeps only this share of it. */
 const SHUT_KEPT = 0.8;
 /** The rate moves in steps, each long enough for a refusal to come back. */
-const STEP = { ms: 200, least: 1.01, most: 1.1 };
+const STEP = { ms: 200, least: 1.01, most: 1.12 };
 /** The rate rises only while calls use this share of it. */
 const BINDING = 0.6;
 
 /** How far under its plateau the curve starts: about the error of a measurement of that many calls. */
-const headroom = (calls: number) => 0.02 + 0.35 / Math.sqrt(calls);
+const headroom = (calls: number) => 0.02 + 0.45 / Math.sqrt(calls);
 
 function rateAt({ plateau, calls, levelAt, climbMs, probeMs }: RateSearch, now: number): number {
   const ms = now - levelAt;
@@ -52,7 +54,7 @@ function probeMsFor(shutMs: number, leastMs: number): number {
 /** A search that stands at a rate which no refusal has measured, and is about to probe above it. */
 export function searchAt(rate: number, admitted: number, now: number, shutMs = 0): RateSearch {
   const curve = { levelAt: now, climbMs: 0, probeMs: probeMsFor(shutMs, PROBE.leastMs) };
-  return { rate, plateau: rate, calls: PRIOR_CALLS, ...curve, shutMs, steppedAt: now, admitted };
+  return { rate, plateau: rate, calls: CREDIT.stated, ...curve, shutMs, steppedAt: now, admitted };
 }
 
 /** The limit lies between the goodput, which includes slower times, and the rate that was refused. */
@@ -62,8 +64,9 @@ function plateauAfter(before: RateSearch | undefined, { calls, refusals, runMs, 
   // The first estimate errs high, since the next refusals correct that sooner than a slow climb would.
   if (!before) return (accepted + 2) / seconds;
   const believed = Math.min(before.plateau, before.rate);
-  const goodput = Math.min(before.rate, (accepted + PRIOR_CALLS) / (seconds + PRIOR_CALLS / believed));
-  return Math.max(goodput + (before.rate - believed) / 2, DEEPEST_CUT * before.rate);
+  const prior = Math.min(PRIOR.share * before.calls, PRIOR.mostCalls);
+  const goodput = Math.min(before.rate, (accepted + prior) / (seconds + prior / believed));
+  return Math.max(goodput + 0.4 * (before.rate - believed), DEEPEST_CUT * before.rate);
 }
 
 /** The search that follows an episode. `before` is the one that spaced its calls, if any did. */
@@ -71,12 +74,15 @@ export function afterEpisode(before: RateSearch | undefined, episode: Episode, i
   const plateau = plateauAfter(before, episode);
   // As in a Kalman filter, calls take from the estimate's variance, and a move of the estimate adds to it.
   const variance = before && 1 / (before.calls + episode.calls) + (Math.log(plateau / before.plateau) / 5) ** 2;
-  const calls = variance ? 1 / variance : PRIOR_CALLS;
-  const gapMs = before ? 1000 / plateau : 0;
+  const calls = variance ? 1 / variance : CREDIT.burst;
   const shutMs = Math.max(episode.shutMs + episode.pauseMs, SHUT_KEPT * (before?.shutMs ?? 0));
-  const probeMs = probeMsFor(shutMs, Math.max(PROBE.leastMs + PROBE.calls * gapMs, isStated ? STATED_PROBE_MS : 0));
+  const gapMs = 1000 / plateau;
+  // A burst's estimate may be far too low, so only a long window slows the climb from there.
+  const probeMs = before
+    ? probeMsFor(shutMs, Math.max(PROBE.leastMs + PROBE.calls * gapMs, isStated ? STATED_PROBE_MS : 0))
+    : probeMsFor(shutMs - ROUNDING_MS, PROBE.leastMs);
   // The longer a plateau has held, the more seldom it is tested.
-  const climbMs = Math.min(0.6 * probeMs + 0.4 * calls * gapMs, PROBE.longestMs);
+  const climbMs = Math.min((probeMs + calls * gapMs) / 2, PROBE.longestMs);
   const curve = { levelAt: episode.reopensAt + climbMs, climbMs, probeMs };
   const rate = plateau * Math.exp(-headroom(calls));
   return { rate, plateau, calls, ...curve, shutMs, steppedAt: episode.reopensAt, admitted: 0 };

@@ -34,11 +34,12 @@ interface FreshRefusal {
   sequence: number;
 }
 
-/** A short measurement may owe much to a burst, so each is taken to have been this much longer. */
-const BURST_MS = 700;
-const MOST_RATE_PER_GOODPUT = 0.97;
+/** A short measurement may owe much to a burst, so each is taken to have been longer by this, or by a long pause. */
+const BURST_MS = 600;
+/** Jitter can make a limit refuse a few calls just under its goodput. */
+const CLEARLY_UNDER = 0.95;
 /** A share that is drawn from a few refusals may be too low. */
-const TOLERANCE = { perShare: 1.5, most: 0.8 };
+const TOLERANCE = { perShare: 1.6, most: 0.8 };
 /** A verdict ends with age, with too many refusals, or once it would have tolerated many that never came. */
 const VERDICT = { ms: 150_000, mostExcess: 10, mostMissing: 15 };
 
@@ -59,9 +60,9 @@ export function afterRefusal(test: NoiseTest, { last, pace, sequence }: FreshRef
     return { suspicion: { calls: 0, refusals: 0, ms: 0, goodput: 0, rate: pace.rate } };
   const [calls, refusals] = [known.calls + last.calls, known.refusals + last.refusals];
   const ms = known.ms + last.runMs + last.shutMs + last.pauseMs;
-  const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + BURST_MS));
+  const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + Math.max(BURST_MS, pace.shutMs)));
   const suspicion = { calls, refusals, ms, goodput, rate: known.rate };
-  if (pace.rate > MOST_RATE_PER_GOODPUT * goodput) return { suspicion };
-  const tolerance = Math.min((TOLERANCE.perShare * (refusals + 1)) / calls, TOLERANCE.most);
+  if (pace.rate > CLEARLY_UNDER * goodput) return { suspicion };
+  const tolerance = Math.min((TOLERANCE.perShare * (refusals + 1)) / (calls + sequence), TOLERANCE.most);
   return { suspicion, verdict: { until: now + VERDICT.ms, tolerance, excess: 0, sequence } };
 }

@@ -1,6 +1,5 @@
 import { HeadgateError } from "../../common/errors.js";
 import { sleep } from "../../common/sleep.js";
-import { retryDelayMs } from "../learning/backoff.js";
 import type { ResolvedCallOptions } from "../options/call-options.js";
 import type { GatePermit } from "./permit.js";
 import type { Work } from "./work.js";
@@ -18,6 +17,13 @@ const BELIEVED_WAITS = 2;
 /** The call at the front probes an upstream that may still refuse. After this many retries, it leaves that to others. */
 const RETRIES_AT_FRONT = 3;
 const USUAL_RETRIES = 5;
+const FIRST_DELAY_MS = 250;
+const LONGEST_DELAY_MS = 64_000;
+
+/** The wait before a call's next try. Five of them outlast a limit per minute. */
+function retryDelayMs(earlierRetries: number): number {
+  return Math.min(FIRST_DELAY_MS * 4 ** earlierRetries, LONGEST_DELAY_MS) * (0.9 + 0.3 * Math.random());
+}
 
 /** How far a call has got through its retries. One with tries to spare counts as new. */
 function stepOf(earlierRetries: number, retriesLeft: number): number {
