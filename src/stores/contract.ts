@@ -98,7 +98,7 @@ export type Update = { scope: Scope } & (
   | ({ op: "observe"; limit: Limit } & Observation)
   /** Only ever extends a pause. */
   | { op: "pause"; ms: number }
-  /** Ends a pause, and drops what is learned. */
+  /** Ends a pause, drops what is learned, and starts ramps again. */
   | { op: "resume" }
   /** Gives up this worker's places in line, except those that the request's asks take. */
   | { op: "leave" }
@@ -126,7 +126,7 @@ export interface Knowledge {
 }
 
 export interface Learned extends Knowledge {
-  /** Calls granted in the scope since the knowledge began or last paused, less those that were undone. */
+  /** Calls granted in the scope since the knowledge began or last had a `pauseMs`, less those that were undone. */
   admitted: number;
 }
 

@@ -2,7 +2,7 @@
 import { createGate } from "headgate";
 import { describe, expect, test } from "vitest";
 import { advance, simulate, useVirtualTime } from "./simulation.js";
-import { bucket, fixedWindow, rollingWindow } from "./upstreams.js";
+import { bucket, clockWindow, fixedWindow, rollingWindow } from "./upstreams.js";
 
 useVirtualTime();
 
@@ -180,4 +180,18 @@ test("random refusals that have stopped do not hide a lower limit", async () => 
   const run = await simulate(upstream, { ...STATED, ms: 120_000 });
   expect(run.during(70_000).refusedShare).toBeLessThan(0.03);
   expect(run.during(70_000).perSecond).toBeGreaterThan(12);
+});
+
+test("resume lets the calls that a learned rate held go in steps, not in one burst", async () => {
+  const onGate = (gate) => setTimeout(() => gate.resume(), 30_000);
+  const run = await simulate(bucket(NGINX), { onGate, callers: 400, replyMs: [20, 40], ms: 40_000 });
+  expect(run.during(30_000, 31_000).refused).toBeLessThan(30);
+  expect(run.during(35_000).perSecond).toBeGreaterThan(85);
+});
+
+test("a window of a minute is found even if the first one ends just after the first burst", async () => {
+  const upstream = clockWindow({ limit: 180, perMs: 60_000, firstEndsAt: 3000 });
+  const run = await simulate(upstream, { callers: 400, transitMs: [15, 45], replyMs: [300, 900], ms: 1_200_000 });
+  expect(run.during(240_000).refusedShare).toBeLessThan(0.02);
+  expect(run.accepted).toBeGreaterThan(0.85 * 3600);
 });

@@ -67,6 +67,7 @@ describe.each([1, 4])("a stated quota, with %i workers", (workers) => {
 
   test.each([
     ["at the start", 0, 100],
+    ["throughout the first window", 0, 10_000],
     ["in a later window", 20_000, 30_000],
   ])("still sees another client's calls after replies were slow %s", async (_title, from, to) => {
     const replyMs = (now) => (now >= from && now < to ? [500, 700] : [1, 3]);

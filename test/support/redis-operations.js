@@ -9,7 +9,7 @@ export function seededRandom(seed) {
 }
 
 export const RATE_KINDS = ["slidingWindow", "bucket", "intervalBucket", "fixedWindow", "slidingCounter"];
-const KINDS = [...RATE_KINDS, "concurrency", "budget"];
+const KINDS = [...RATE_KINDS, "concurrency", "budget", "ramp"];
 const NAMES = ["a", 'b"\\', "\0é", "\ud800"];
 const DAY_MS = 86_400_000;
 

@@ -19,18 +19,20 @@ export interface RateSearch {
   admitted: number;
 }
 
-/** How many calls bear out a rate that was measured in a burst, and one that was only stated. */
-const CREDIT = { burst: 3, stated: 15 };
-/** A few calls say little, so each measurement also counts a share of those behind the rate that was believed. */
-const PRIOR = { share: 0.2, mostCalls: 20 };
+/** How many calls bear out a rate that was measured in a burst, and one that was only stated, beyond a second's worth. */
+const CREDIT = { burst: 3, stated: 10 };
+/** A measurement also counts a share of the calls behind the last estimate: of a second's worth and some, at most. */
+const PRIOR = { share: 0.2, mostCalls: 60 };
 /** The last second of a pause may be mere rounding, so only this share of it counts as time without room. */
 const LIKELY_SHUT = 0.25;
-/** One episode may be an outage, so the plateau keeps this share of the rate. */
-const DEEPEST_CUT = 0.5;
+/** One long stop may be an outage, so the plateau keeps a share of the rate. A second one is more like a window. */
+const LEAST_KEPT = { atFirst: 0.5, afterLongStop: 0.1, longMs: 10_000 };
 /** Each probe ends in refusals, so it lasts for many calls, and for several times the pauses that refusals bring. */
 const PROBE = { leastMs: 600, calls: 70, shutTimes: 6, longestMs: 150_000 };
 /** Under a stated rate there is little left to find, but that rate must be back within a minute. */
 const STATED_PROBE_MS = 40_000;
+/** A plateau that has held for this long is left alone for as long again. */
+const STEADY_MS = 60_000;
 /** A long stop may have been an outage, so each episode keeps only this share of it. */
 const SHUT_KEPT = 0.8;
 /** The rate moves in steps, each long enough for a refusal to come back. */
@@ -54,7 +56,7 @@ function probeMsFor(shutMs: number, leastMs: number): number {
 /** A search that stands at a rate which no refusal has measured, and is about to probe above it. */
 export function searchAt(rate: number, admitted: number, now: number, shutMs = 0): RateSearch {
   const curve = { levelAt: now, climbMs: 0, probeMs: probeMsFor(shutMs, PROBE.leastMs) };
-  return { rate, plateau: rate, calls: CREDIT.stated, ...curve, shutMs, steppedAt: now, admitted };
+  return { rate, plateau: rate, calls: CREDIT.stated + rate, ...curve, shutMs, steppedAt: now, admitted };
 }
 
 /** The limit lies between the goodput, which includes slower times, and the rate that was refused. */
@@ -64,9 +66,10 @@ function plateauAfter(before: RateSearch | undefined, { calls, refusals, runMs, 
   // The first estimate errs high, since the next refusals correct that sooner than a slow climb would.
   if (!before) return (accepted + 2) / seconds;
   const believed = Math.min(before.plateau, before.rate);
-  const prior = Math.min(PRIOR.share * before.calls, PRIOR.mostCalls);
+  const prior = PRIOR.share * Math.min(before.calls, PRIOR.mostCalls + believed);
   const goodput = Math.min(before.rate, (accepted + prior) / (seconds + prior / believed));
-  return Math.max(goodput + 0.4 * (before.rate - believed), DEEPEST_CUT * before.rate);
+  const leastKept = before.shutMs > LEAST_KEPT.longMs ? LEAST_KEPT.afterLongStop : LEAST_KEPT.atFirst;
+  return Math.max(goodput + 0.4 * (before.rate - believed), leastKept * before.rate);
 }
 
 /** The search that follows an episode. `before` is the one that spaced its calls, if any did. */
@@ -81,8 +84,8 @@ export function afterEpisode(before: RateSearch | undefined, episode: Episode, i
   const probeMs = before
     ? probeMsFor(shutMs, Math.max(PROBE.leastMs + PROBE.calls * gapMs, isStated ? STATED_PROBE_MS : 0))
     : probeMsFor(shutMs - ROUNDING_MS, PROBE.leastMs);
-  // The longer a plateau has held, the more seldom it is tested.
-  const climbMs = Math.min((probeMs + calls * gapMs) / 2, PROBE.longestMs);
+  // A plateau that has held for only seconds is soon tested again, and one that has held for minutes seldom.
+  const climbMs = Math.min(0.6 * probeMs + (calls * gapMs) ** 2 / STEADY_MS, PROBE.longestMs);
   const curve = { levelAt: episode.reopensAt + climbMs, climbMs, probeMs };
   const rate = plateau * Math.exp(-headroom(calls));
   return { rate, plateau, calls, ...curve, shutMs, steppedAt: episode.reopensAt, admitted: 0 };

@@ -35,9 +35,9 @@ interface FreshRefusal {
 }
 
 /** A short measurement may owe much to a burst, so each is taken to have been longer by this, or by a long pause. */
-const BURST_MS = 600;
+const BURST_MS = 400;
 /** Jitter can make a limit refuse a few calls just under its goodput. */
-const CLEARLY_UNDER = 0.95;
+const CLEARLY_UNDER = 0.94;
 /** A share that is drawn from a few refusals may be too low. */
 const TOLERANCE = { perShare: 1.6, most: 0.8 };
 /** A verdict ends with age, with too many refusals, or once it would have tolerated many that never came. */

@@ -15,7 +15,11 @@ export function applyUpdate(open: OpenScope, update: Update, conditions: Conditi
       pause(update.ms);
       return true;
     case "resume":
-      for (const limit of record.learned?.limits ?? []) {
+      // Ramps start again too, or the calls that a learned rate held would leave in one burst.
+      for (const limit of [
+        ...(record.learned?.limits ?? []),
+        ...open.scope.limits.filter(({ kind }) => kind === "ramp"),
+      ]) {
         const { usage, now } = open.limit(limit);
         Object.assign(usage, createUsage(limit, now));
       }

@@ -27,9 +27,13 @@ return {
   end,
 
   resume = function(_, scope, at)
-    for _, limit in ipairs(scope.learned and scope.learned.limits or {}) do
+    local function restart(limit)
       local usage = usageOf(scope, limit)
       usage.state, usage.inTransit = usage.algorithm.create(usage.time), false
+    end
+    for _, limit in ipairs(scope.learned and scope.learned.limits or {}) do restart(limit) end
+    for _, limit in ipairs(scope.own) do
+      if limit.kind == "ramp" then restart(limit) end
     end
     scope.pausedUntil, scope.learned = 0, false
     return at
