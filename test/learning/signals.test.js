@@ -1,5 +1,5 @@
 // What a gate makes of signals that are wrong, or that prove too weak.
-import { createGate, throttledFetch } from "headgate";
+import { createGate, memoryStore, throttledFetch } from "headgate";
 import { describe, expect, test } from "vitest";
 import { advance, sleep, useVirtualTime } from "./simulation.js";
 
@@ -116,4 +116,16 @@ test("the steps of a burst refuse no call that would rather fail than wait", asy
   const { call, sent } = over(() => ok(), { gate: createGate({ limits: ["100/min"], maxWait: 0 }) });
   await statusesOf(call, 50, 1);
   expect(sent).toHaveLength(50);
+});
+
+test("what another version of the controllers stored is learned again", async () => {
+  const store = memoryStore();
+  const memo = JSON.stringify({ episode: { round: 1, accepted: 20, pauses: 0, reopensAt: 0 } });
+  const knowledge = { version: "theirs", memo, limits: [], sizes: [], expiresAt: Date.now() + 60 * MINUTE };
+  const updates = [{ op: "learn", scope: { id: "", limits: [] }, ifVersion: "", knowledge }];
+  store.open("vendor", () => {}).exchange({ sequence: 1, updates, asks: [], reads: [] });
+  const gate = createGate({ name: "vendor", store });
+  const { call } = over((index) => (index < 3 ? refusal() : ok()), { gate });
+  expect(await statusesOf(call, 10, 10_000)).toEqual(Array(10).fill(200));
+  expect((await gate.stats()).limits).toEqual([]);
 });

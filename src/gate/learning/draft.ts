@@ -1,6 +1,6 @@
 import type { Limit } from "../../limits/limit.js";
 import type { Knowledge, Learned } from "../../stores/contract.js";
-import { type LearnerState, stateOf } from "./state.js";
+import { type LearnerState, memoOf, stateOf } from "./state.js";
 
 /** A proposed change to what is known of one scope. Times are the store's. */
 export class Draft {
@@ -57,6 +57,6 @@ export class Draft {
 
   knowledge(version: string): Knowledge {
     const { limits, sizes, expiresAt } = this;
-    return { version, memo: JSON.stringify(this.state), limits, sizes, expiresAt };
+    return { version, memo: memoOf(this.state), limits, sizes, expiresAt };
   }
 }

@@ -129,14 +129,7 @@ export class Learner {
     const learned = grant.learned?.get(scope.id);
     const round = stateOf(learned).episode?.round ?? 0;
     const recent = round === 0 && scope.id === WHOLE_GATE ? this.transit.takeRecent(monotonicNow()) : undefined;
-    return {
-      round,
-      sequence: learned?.admitted ?? 0,
-      waitMs,
-      recent,
-      latencyMs,
-      isExplained,
-    };
+    return { round, sequence: learned?.admitted ?? 0, waitMs, recent, latencyMs, isExplained };
   }
 
   private pause(scope: Scope, ms: number): void {

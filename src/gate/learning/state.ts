@@ -22,6 +22,8 @@ export interface LearnerState {
   keepSpacingFrom?: number | undefined;
 }
 
+/** Raised when a state changes its shape. What another version stored is then learned again, while its limits run out. */
+const VERSION = 1;
 const BLANK: LearnerState = {};
 
 // Every reply to a gate that has learned something reads the state, which seldom changes.
@@ -30,10 +32,15 @@ let lastState = BLANK;
 
 export function stateOf(learned: Learned | undefined): Readonly<LearnerState> {
   if (learned?.memo !== lastText) {
-    lastState = learned ? JSON.parse(learned.memo) : BLANK;
+    const stored = learned && JSON.parse(learned.memo);
+    lastState = stored?.version === VERSION ? stored : BLANK;
     lastText = learned?.memo;
   }
   return lastState;
+}
+
+export function memoOf(state: LearnerState): string {
+  return JSON.stringify({ ...state, version: VERSION });
 }
 
 /** Whether a call that was granted with this knowledge was the first after a pause. */
