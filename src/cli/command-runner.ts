@@ -1,9 +1,10 @@
 import { FOREVER, monotonicNow } from "../common/clock.js";
+import { OWN_RAMPS } from "../gate/learning/slow-start.js";
 import type { CleanKey } from "../gate/options/keys.js";
 import type { DescribedLimit } from "../gate/sync/description.js";
 import type { WorkerStatus } from "../gate/sync/worker-status.js";
 import { partsOf } from "../limits/per-key.js";
-import type { Scope, Update } from "../stores/contract.js";
+import { type Scope, type Update, WHOLE_GATE } from "../stores/contract.js";
 import { withTimeout } from "../stores/with-timeout.js";
 import type { Command } from "./arguments.js";
 import { connect, type StoreConnection, toCommandError } from "./connect.js";
@@ -131,6 +132,9 @@ export class CommandRunner {
   private updatesOf(scope: Scope): Update[] {
     const { name, pauseMs = FOREVER } = this.command;
     if (name === "status") return [];
-    return [name === "pause" ? { op: "pause", scope, ms: pauseMs } : { op: "resume", scope }];
+    if (name === "pause") return [{ op: "pause", scope, ms: pauseMs }];
+    // Workers do not describe their ramps, which must start again too.
+    const ramps = scope.id === WHOLE_GATE ? OWN_RAMPS : [];
+    return [{ op: "resume", scope: { ...scope, limits: [...scope.limits, ...ramps] } }];
   }
 }

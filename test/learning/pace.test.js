@@ -195,3 +195,24 @@ test("a window of a minute is found even if the first one ends just after the fi
   expect(run.during(240_000).refusedShare).toBeLessThan(0.02);
   expect(run.accepted).toBeGreaterThan(0.85 * 3600);
 });
+
+test.each([
+  ["stated by the user", { limits: ["1000000 tokens/min"] }, []],
+  ["stated by the upstream", {}, [{ unit: "tokens", limit: 1e6, remaining: 999_000, resetMs: 60, refills: true }]],
+])("a limit on requests is found beside one on tokens that is %s", async (_title, load, quotas) => {
+  const limited = bucket({ limit: 20, burst: 4 });
+  const upstream = (now) => ({ ...limited(now), quotas });
+  const run = await simulate(upstream, { ...load, cost: { tokens: 100 }, replyMs: [50, 100], ms: 60_000 });
+  expect(run.during(10_000).refusedShare).toBeLessThan(0.02);
+  expect(run.during(10_000).perSecond).toBeGreaterThan(17);
+});
+
+test.each([
+  ["stated", STATED],
+  ["learned", { replyMs: STATED.replyMs }],
+])("a %s rate is back within five minutes of an outage that comes and goes", async (_title, load) => {
+  const limited = bucket({ limit: 20, burst: 4 });
+  const isShut = (now) => now > 30_000 && now < 150_000 && (now - 30_000) % 20_000 < 15_000;
+  const run = await simulate((now) => (isShut(now) ? { throttled: true } : limited(now)), { ...load, ms: 480_000 });
+  expect(run.during(450_000).perSecond).toBeGreaterThan(16);
+});

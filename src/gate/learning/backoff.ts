@@ -23,6 +23,7 @@ export interface Traffic {
 export interface Episode {
   /** Counts the scope's reactions. A call that was granted before the latest one says nothing of its effect. */
   round: number;
+  /** The round in which its run's calls were granted. */
   firstRound: number;
   calls: number;
   refusals: number;
@@ -34,10 +35,10 @@ export interface Episode {
   reopensAt: number;
 }
 
-/** Most windows are a minute at most, so a pause stays within `usualMs` until that is a tenth of the time so far. */
+/** Most windows are a minute at most, so only after a minute does a pause grow past `usualMs`. */
 const PAUSE = { leastMs: 20, firstMs: 250, usualMs: 6000, longestMs: 64_000 };
 /** A stated wait may have been rounded up by this much. */
-export const ROUNDING_MS = 1000;
+export const WAIT_ROUNDING_MS = 1000;
 
 /** Each pause is half as long as the upstream has been shut, which bounds both the probes and the time overslept. */
 function pause(episode: Episode, { waitMs }: Refusal, { now, gapMs = PAUSE.firstMs }: Traffic): Episode {
@@ -71,9 +72,9 @@ export function extendEpisode(last: Episode, refusal: Refusal, traffic: Traffic)
   const { now, admitted, gapMs = 0 } = traffic;
   if (round < last.firstRound) return last;
   const episode = { ...last, calls: last.calls + (recent?.calls ?? 0), refusals: last.refusals + 1 };
-  const isLonger = (waitMs ?? 0) > Math.max(0, last.reopensAt - now) + ROUNDING_MS;
+  const isLonger = (waitMs ?? 0) > Math.max(0, last.reopensAt - now) + WAIT_ROUNDING_MS;
   if (last.pauses > 0 && round < last.round && !isLonger) return episode;
   // Time in which nobody called is no part of the episode.
-  const shutMs = last.shutMs + last.pauseMs + Math.min(now - last.reopensAt, gapMs + ROUNDING_MS);
+  const shutMs = last.shutMs + last.pauseMs + Math.min(now - last.reopensAt, gapMs + WAIT_ROUNDING_MS);
   return pause({ ...episode, round: last.round + 1, calls: episode.calls + admitted, shutMs }, refusal, traffic);
 }

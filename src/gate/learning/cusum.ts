@@ -40,10 +40,10 @@ const BURST_MS = 400;
 const CLEARLY_UNDER = 0.94;
 /** A share that is drawn from a few refusals may be too low. */
 const TOLERANCE = { perShare: 1.6, most: 0.8 };
-/** A verdict ends with age, with too many refusals, or once it would have tolerated many that never came. */
-const VERDICT = { ms: 150_000, mostExcess: 10, mostMissing: 15 };
+/** A verdict ends after some time and calls, with too many refusals, or once it would have tolerated many that never came. */
+const VERDICT = { ms: 150_000, calls: 1500, mostExcess: 10, mostMissing: 15 };
 
-function afterVerdict(verdict: Verdict, sequence: number, now: number): NoiseTest {
+function underVerdict(verdict: Verdict, sequence: number, now: number): NoiseTest {
   const calls = Math.max(0, sequence - verdict.sequence);
   const tolerated = calls * verdict.tolerance;
   const excess = Math.max(0, verdict.excess - tolerated) + 1;
@@ -54,15 +54,16 @@ function afterVerdict(verdict: Verdict, sequence: number, now: number): NoiseTes
 /** A new verdict comes with the suspicion that led to it. */
 export function afterRefusal(test: NoiseTest, { last, pace, sequence }: FreshRefusal, now: number): NoiseTest {
   const { suspicion: known, verdict } = test;
-  if (verdict) return afterVerdict(verdict, sequence, now);
+  if (verdict) return underVerdict(verdict, sequence, now);
   if (!pace) return {};
   if (!known || pace.rate > pace.plateau)
     return { suspicion: { calls: 0, refusals: 0, ms: 0, goodput: 0, rate: pace.rate } };
   const [calls, refusals] = [known.calls + last.calls, known.refusals + last.refusals];
   const ms = known.ms + last.runMs + last.shutMs + last.pauseMs;
-  const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + Math.max(BURST_MS, pace.shutMs)));
+  const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + Math.max(BURST_MS, pace.stopMs)));
   const suspicion = { calls, refusals, ms, goodput, rate: known.rate };
   if (pace.rate > CLEARLY_UNDER * goodput) return { suspicion };
   const tolerance = Math.min((TOLERANCE.perShare * (refusals + 1)) / (calls + sequence), TOLERANCE.most);
-  return { suspicion, verdict: { until: now + VERDICT.ms, tolerance, excess: 0, sequence } };
+  const until = now + Math.max(VERDICT.ms, (VERDICT.calls * 1000) / known.rate);
+  return { suspicion, verdict: { until, tolerance, excess: 0, sequence } };
 }

@@ -49,8 +49,8 @@ export class Draft {
     this.limits = this.limits.filter((limit) => !isOver(limit));
   }
 
-  /** Starts the store's count again, after a pause that may be of 0 ms. */
-  restartCount(pauseMs: number): void {
+  /** Pauses every worker, if only for 0 ms, and starts the store's count again. */
+  pauseAndRecount(pauseMs: number): void {
     this.pauseMs = Math.max(this.pauseMs ?? 0, pauseMs);
     this.admitted = 0;
   }

@@ -41,11 +41,11 @@ export interface Statement extends Pick<QuotaModel, "name" | "unit" | "size"> {
 }
 
 /** A reset is rounded up to a second, and may be read against a date that is rounded down to one. */
-const ROUNDING_MS = 2000;
+const RESET_ROUNDING_MS = 2000;
 /** Rounding is much of a window this short. */
 const SHORT_MS = 3000;
 /** Most windows are no longer than a minute. A later reset needs more evidence. */
-export const USUAL_RESET_MS = 60_000 + ROUNDING_MS;
+export const USUAL_RESET_MS = 60_000 + RESET_ROUNDING_MS;
 /** A reply is fresh if it took less than this share of the window. */
 const FRESH = 0.04;
 /** A count outlasts the last fresh reply by this many windows, so that one slow window does not end it. */
@@ -73,7 +73,7 @@ function refillMs({ size, remaining, resetMs }: Statement, believedMs: number): 
   // Some vendors round large remainders to thousands.
   const grain = size > 5000 && remaining % 1000 === 0 ? 1000 : 1;
   const longest = deficit > grain && resetMs > 0 ? (resetMs * size) / (deficit - grain) : Number.POSITIVE_INFINITY;
-  const shortest = ((resetMs - ROUNDING_MS) * size) / (Math.max(0, deficit) + grain);
+  const shortest = ((resetMs - RESET_ROUNDING_MS) * size) / (Math.max(0, deficit) + grain);
   if (believedMs < shortest) return Math.ceil(Math.min(longest, (resetMs * size) / Math.max(grain, deficit)));
   return longest < believedMs * 0.99 ? Math.ceil(longest) : believedMs;
 }
@@ -85,7 +85,7 @@ function windowMs({ size, remaining, resetMs }: Statement, believedMs: number): 
 }
 
 function isOfLaterWindow({ endsAt }: QuotaModel, { reset, resetMs, grantedAt }: Statement): boolean {
-  return reset === "window" && grantedAt + Math.max(0, resetMs - ROUNDING_MS) > endsAt;
+  return reset === "window" && grantedAt + Math.max(0, resetMs - RESET_ROUNDING_MS) > endsAt;
 }
 
 function afterReset(model: QuotaModel, stated: Statement, now: number): QuotaModel {
@@ -93,7 +93,7 @@ function afterReset(model: QuotaModel, stated: Statement, now: number): QuotaMod
   const periodMs = windowMs(stated, model.periodMs || stated.resetMs || 1000);
   const endsAt = now + Math.min(stated.resetMs, periodMs);
   // Against a much longer period, replies may be fresh after all.
-  const method = periodMs > model.periodMs + ROUNDING_MS ? "count" : model.method;
+  const method = periodMs > model.periodMs + RESET_ROUNDING_MS ? "count" : model.method;
   if (periodMs !== model.periodMs) return { ...model, method, periodMs, endsAt, since: now, speedUp: 1 };
   if (periodMs <= SHORT_MS || !isOfLaterWindow(model, stated)) return model;
   if (model.isRolling || endsAt - Math.min(now, model.endsAt) > periodMs / 2) return { ...model, endsAt };
@@ -101,7 +101,7 @@ function afterReset(model: QuotaModel, stated: Statement, now: number): QuotaMod
 }
 
 /** Light use of a short window loses nothing to a count, and keeps its bursts. */
-function isStale({ periodMs }: QuotaModel, { size, remaining, latencyMs, waitedMs }: Statement): boolean {
+function isCountCostly({ periodMs }: QuotaModel, { size, remaining, latencyMs, waitedMs }: Statement): boolean {
   if (periodMs > SHORT_MS) return latencyMs > periodMs * FRESH;
   return Math.max(latencyMs, waitedMs) > periodMs || remaining <= size / 2;
 }
@@ -126,9 +126,9 @@ function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaMo
   const isFixed = periodMs > SHORT_MS && !isRolling;
   const countTo = now + periodMs * (isFixed ? COUNTED_WINDOWS : 1);
   if (method !== "rate")
-    return isStale(model, stated) ? { ...model, method: "rate", since: now, countUntil: countTo } : model;
+    return isCountCostly(model, stated) ? { ...model, method: "rate", since: now, countUntil: countTo } : model;
   if (periodMs <= SHORT_MS) return afterSpacedCall(model, stated, now);
-  const isRenewed = isFixed && !isStale(model, stated) && countTo - countUntil > periodMs / 2;
+  const isRenewed = isFixed && !isCountCostly(model, stated) && countTo - countUntil > periodMs / 2;
   return isRenewed ? { ...model, countUntil: countTo } : model;
 }
 
@@ -146,7 +146,7 @@ export function afterStatement(known: QuotaModel | undefined, stated: Statement,
 /** Whether the statement's reset replaces an earlier one. Resets are rounded up, so a window may end before its own. */
 export function putsOffReset(model: QuotaModel, stated: Statement): boolean {
   if (model.periodMs <= SHORT_MS) return model.method === "rate";
-  const isNextWindow = isOfLaterWindow(model, stated) && model.endsAt - stated.grantedAt <= ROUNDING_MS;
+  const isNextWindow = isOfLaterWindow(model, stated) && model.endsAt - stated.grantedAt <= RESET_ROUNDING_MS;
   return (model.isRolling || isNextWindow) && stated.resetMs <= USUAL_RESET_MS;
 }
 
@@ -168,7 +168,7 @@ export function limitOf(
   const isCovered = (limit: Limit) =>
     limit.unit === unit &&
     limit.kind !== "budget" &&
-    limit.size * (perMs - ROUNDING_MS) <= size * limit.perMs &&
+    limit.size * (perMs - RESET_ROUNDING_MS) <= size * limit.perMs &&
     limit.perMs > 0;
   const isConfirmed = (size * 1000) / perMs > CONFIRMING * acceptedRate;
   if (method === "rate" && own.some(isCovered) && !isConfirmed) return undefined;

@@ -21,6 +21,9 @@ const WARM_UP: Limit = { ...RAMP, name: "warm-up", size: ALL, perMs: 60_000, tra
 /** A burst goes out in steps of a third, so that a refusal can stop it. With no limit to go by, the steps are of a half. */
 const STEPS: Limit = { ...RAMP, name: "burst steps", size: 1 / 3, burst: 4, transitMs: REFUSAL_MS, remoteOnly: true };
 
+/** Every ramp that a gate may have of its own. */
+export const OWN_RAMPS: readonly Limit[] = [WARM_UP, STEPS];
+
 /** The ramps that a gate's remote calls pass beside its own limits. */
 export function rampsFor(definitions: readonly LimitDefinition[]): Limit[] {
   const limits = definitions.filter(({ kind }) => kind !== "budget");

@@ -29,6 +29,8 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   draft.keepFor(MEMORY_MS);
   if (!draft.find(RATE)) state.search = undefined;
   const stated = statedRate(scope, draft);
+  // A limit in another unit says nothing of how many calls the upstream takes.
+  const isStated = stated?.callsPerSecond !== undefined;
   const last = state.episode;
   const isNew = !last || isOver(last, refusal);
   if (isNew) [state.isBurst, state.pace] = [stated?.isSpaced === false, last && paceOf(state.search, stated, now)];
@@ -37,7 +39,7 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
     state.noise = afterRefusal(state.noise ?? {}, { last, pace, sequence: refusal.sequence }, now);
     const { suspicion, verdict } = state.noise;
     // A new verdict undoes the cuts that led to it.
-    if (verdict && suspicion) setSearch(draft, searchAt(suspicion.rate, admitted, now, pace?.shutMs));
+    if (verdict && suspicion) setSearch(draft, searchAt(suspicion.rate, admitted, now, pace?.stopMs));
     if (verdict) return;
   }
 
@@ -45,13 +47,13 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   const traffic = { now, admitted, gapMs: rate && 1000 / rate };
   const episode = isNew ? beginEpisode(last, refusal, traffic) : extendEpisode(last, refusal, traffic);
   state.episode = episode;
-  if (episode.round !== last?.round) beginRound(draft, episode, refusal, !!(state.search ?? stated?.callsPerSecond));
+  if (episode.round !== last?.round) beginRound(draft, episode, refusal, isStated || !!state.search);
   if (state.noise?.verdict || (refusal.isExplained && episode.refusals < RACING_REFUSALS)) return;
 
   // Each step needs more than one lone refusal: first even spacing at the stated rate, and then a search below it.
   if (isBurst && stated && !stated.isSpaced && (last || episode.pauses > 0)) spaceEvenly(draft, scope, stated.limit);
-  if (!isBurst && (pace || state.search || (!stated && measuresRate(episode))))
-    setSearch(draft, afterEpisode(pace, episode, stated !== undefined));
+  if (!isBurst && (pace || state.search || (!isStated && measuresRate(episode))))
+    setSearch(draft, afterEpisode(pace, episode, isStated));
 }
 
 /** Whether calls that nothing spaced show a rate. A long stop after only a call or two is more like an outage. */
@@ -67,7 +69,7 @@ function paceOf(search: RateSearch | undefined, stated: StatedRate | undefined, 
 }
 
 function beginRound(draft: Draft, { round, pauses, pauseMs }: Episode, refusal: Throttle, isSpaced: boolean): void {
-  draft.restartCount(pauseMs);
+  draft.pauseAndRecount(pauseMs);
   draft.state.search &&= { ...draft.state.search, admitted: 0 };
   if (pauses === 0) return;
   draft.lift(({ kind }) => kind === "ramp");
