@@ -39,6 +39,19 @@ describeStores(
       expect(Math.min(...times.slice(20).map((at, index) => at - times[index]))).toBeGreaterThan(500);
     });
 
+    test("starts a resumed gate's fetches with one call again", async ({ expect }) => {
+      const name = randomUUID();
+      const busy = gate({ name });
+      const remote = { countFrom: "arrival" };
+      for (let call = 0; call < 10; call++) await busy.run((permit) => permit.report({}), remote);
+      await busy.flush();
+      await until(async () => (await gatesIn(address())).some((one) => one.name === name));
+      await headgate(address(), "resume", name);
+      const permits = await Promise.all([busy.tryAcquire(remote), busy.tryAcquire(remote)]);
+      expect(permits.map(Boolean)).toEqual([true, false]);
+      permits[0].release();
+    });
+
     test("shows spend long after the only worker has exited abruptly", async (context) => {
       const name = randomUUID();
       await once(startWorker(context, address(), name, "record and exit").child, "exit");

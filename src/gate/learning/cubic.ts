@@ -34,7 +34,7 @@ const PROBE = { leastMs: 600, calls: 70, stops: 6, longestMs: 100_000 };
 /** Under a stated rate there is little left to find, but a cut that proves needless should last about a minute. */
 const STATED_PROBE_MS = 40_000;
 /** The climb takes a share of the probe's time, and grows with the square of how long the plateau has held. */
-const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 60_000, longestMs: 150_000 };
+const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 40_000, longestMs: 150_000 };
 /** The rate moves in steps, each long enough for a refusal to come back, and only while calls use a share of it. */
 const STEP = { ms: 200, least: 1.01, most: 1.12, usedShare: 0.6 };
 
