@@ -158,7 +158,7 @@ test("metrics and spans name the limit or pause that holds a call, and never its
 test("the slow starts after many 429s make one time series", async () => {
   vi.useFakeTimers();
   onTestFinished(() => vi.useRealTimers());
-  const { gate, collect } = instrumented({ limits: ["1000/s"] });
+  const { gate, collect } = instrumented({ limits: ["1000/hour"] });
   const names = new Set();
   gate.on("started", ({ heldBy }) => heldBy?.limit?.startsWith("ramp") && names.add(heldBy.limit));
   const slowCall = () => gate.run(() => new Promise((resolve) => setTimeout(resolve, 500)));
