@@ -43,13 +43,12 @@ export class AdaptiveConcurrency {
     // The call belongs to a round that is over.
     if (tally && tally.round > search.round && grant.now <= tally.since) return;
     if (tally?.round !== search.round) tally = new Tally(search.round, grant.now);
-    tally.isRefused = isRefused;
     if (hasFailed || isRefused) tally.failures++;
     else tally.addSuccess(latencyMs);
 
     const now = grant.now + latencyMs;
     const from = within(limit, known?.sizes.find((one) => one.name === name)?.size ?? 0);
-    const next = climb({ ...search, size: from }, tally, limit, now);
+    const next = climb({ ...search, size: from }, tally, isRefused, limit, now);
     this.tallies.set(key, next ? new Tally(search.round, now) : tally);
     if (!next) return;
     const { size } = next;

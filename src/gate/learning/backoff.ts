@@ -39,6 +39,12 @@ export interface Episode {
 const PAUSE = { leastMs: 20, firstMs: 250, usualMs: 6000, longestMs: 64_000 };
 /** A stated wait may have been rounded up by this much. */
 export const WAIT_ROUNDING_MS = 1000;
+/** A stop of more than this is a long window or an outage. */
+const LONG_STOP_MS = 10_000;
+
+/** How long the episode keeps calls back, to the end of its latest pause. */
+export const stopMsOf = ({ shutMs, pauseMs }: Episode) => shutMs + pauseMs;
+export const isLongStop = (episode: Episode) => stopMsOf(episode) > LONG_STOP_MS;
 
 /** Each pause is half as long as the upstream has been shut, which bounds both the probes and the time overslept. */
 function pause(episode: Episode, { waitMs }: Refusal, { now, gapMs = PAUSE.firstMs }: Traffic): Episode {
@@ -75,6 +81,6 @@ export function extendEpisode(last: Episode, refusal: Refusal, traffic: Traffic)
   const isLonger = (waitMs ?? 0) > Math.max(0, last.reopensAt - now) + WAIT_ROUNDING_MS;
   if (last.pauses > 0 && round < last.round && !isLonger) return episode;
   // Time in which nobody called is no part of the episode.
-  const shutMs = last.shutMs + last.pauseMs + Math.min(now - last.reopensAt, gapMs + WAIT_ROUNDING_MS);
+  const shutMs = stopMsOf(last) + Math.min(now - last.reopensAt, gapMs + WAIT_ROUNDING_MS);
   return pause({ ...episode, round: last.round + 1, calls: episode.calls + admitted, shutMs }, refusal, traffic);
 }

@@ -1,7 +1,7 @@
 // CUBIC (RFC 9438), applied to a rate. After refusals the rate starts under what the upstream was measured to accept,
 // levels off there, and then probes above it ever faster. Rates are in calls a second.
 
-import { type Episode, WAIT_ROUNDING_MS } from "./backoff.js";
+import { type Episode, isLongStop, stopMsOf, WAIT_ROUNDING_MS } from "./backoff.js";
 
 export interface RateSearch {
   rate: number;
@@ -28,7 +28,9 @@ const PROBE_GAIN = 0.4;
 /** The last second of a pause may be mere rounding, so only this share of it counts as time without room. */
 const LIKELY_SHUT = 0.25;
 /** A stop may be an outage, so it cuts the rate by half at most, and each later episode forgets some of it. */
-const STOP = { deepestCut: 0.5, kept: 0.8, longMs: 10_000 };
+const STOP = { deepestCut: 0.5, kept: 0.8 };
+/** A long stop after no more accepted calls than this does not show a window. */
+const FEW_CALLS = 10;
 /** Each probe ends in refusals, so it lasts for many calls, and for several times the stop that refusals bring. */
 const PROBE = { leastMs: 600, calls: 70, stops: 6, longestMs: 100_000 };
 /** Under a stated rate there is little left to find, but a cut that proves needless should last about a minute. */
@@ -40,6 +42,9 @@ const STEP = { ms: 200, least: 1.01, most: 1.12, usedShare: 0.6 };
 
 /** How far under its plateau the curve starts: about the error of the estimate. */
 const headroom = (weight: number) => 0.02 + 0.45 / Math.sqrt(weight);
+
+/** The rate, less what is only a probe above the plateau. */
+export const believedRate = ({ rate, plateau }: RateSearch) => Math.min(rate, plateau);
 
 function rateAt({ plateau, weight, levelAt, climbMs, probeMs }: RateSearch, now: number): number {
   const ms = now - levelAt;
@@ -58,17 +63,18 @@ export function searchAt(rate: number, admitted: number, now: number, stopMs = 0
 }
 
 /** The limit lies between the goodput, which includes slower times, and the rate that was refused. */
-function plateauAfter(before: RateSearch | undefined, { calls, refusals, runMs, shutMs, pauseMs }: Episode): number {
+function plateauAfter(before: RateSearch | undefined, episode: Episode): number {
+  const { calls, refusals, runMs, shutMs, pauseMs } = episode;
   const accepted = Math.max(0, calls - refusals);
   const roundedMs = (1 - LIKELY_SHUT) * Math.min(pauseMs, WAIT_ROUNDING_MS);
   const seconds = Math.max(1, runMs + shutMs + pauseMs - roundedMs) / 1000;
   // The first estimate errs high, since the next refusals correct that sooner than a slow climb would.
   if (!before) return (accepted + 2) / seconds;
-  const believed = Math.min(before.plateau, before.rate);
+  const believed = believedRate(before);
   const prior = PRIOR.share * Math.min(before.weight, PRIOR.mostCalls + believed);
   const goodput = Math.min(before.rate, (accepted + prior) / (seconds + prior / believed));
   // A burst cannot show a long window, so its estimate gives way to a run that does.
-  const showsWindow = before.weight === WEIGHT.burst && shutMs + pauseMs > STOP.longMs && accepted > WEIGHT.stated;
+  const showsWindow = before.weight === WEIGHT.burst && isLongStop(episode) && accepted > FEW_CALLS;
   return Math.max(goodput + PROBE_GAIN * (before.rate - believed), showsWindow ? 0 : STOP.deepestCut * before.rate);
 }
 
@@ -78,7 +84,7 @@ export function afterEpisode(before: RateSearch | undefined, episode: Episode, i
   // As in a Kalman filter, calls take from the estimate's variance, and a move of the estimate adds to it.
   const variance = before && 1 / (before.weight + episode.calls) + (Math.log(plateau / before.plateau) / 5) ** 2;
   const weight = variance ? 1 / variance : WEIGHT.burst;
-  const stopMs = Math.max(episode.shutMs + episode.pauseMs, STOP.kept * (before?.stopMs ?? 0));
+  const stopMs = Math.max(stopMsOf(episode), STOP.kept * (before?.stopMs ?? 0));
   const gapMs = 1000 / plateau;
   // A burst's estimate may be far too low, so only a long window slows the climb from there.
   const probeMs = before

@@ -22,7 +22,6 @@ export class Tally {
   failures = 0;
   logs = 0;
   squaredLogs = 0;
-  isRefused = false;
   /** Whether the limit has held a call back. */
   isBinding = false;
 
@@ -32,9 +31,10 @@ export class Tally {
   ) {}
 
   addSuccess(latencyMs: number): void {
+    const log = Math.log1p(latencyMs);
     this.successes++;
-    this.logs += Math.log1p(latencyMs);
-    this.squaredLogs += Math.log1p(latencyMs) ** 2;
+    this.logs += log;
+    this.squaredLogs += log ** 2;
   }
 }
 
@@ -68,8 +68,14 @@ function stepUp(search: SizeSearch, limit: Limit, now: number): SizeSearch {
   return { ...search, size: larger, climbs: climbs + 1 };
 }
 
-/** The search after the round that `tally` counts, or undefined while that round goes on. */
-export function climb(search: SizeSearch, tally: Tally, limit: Limit, now: number): SizeSearch | undefined {
+/** The search after the round that `tally` counts, or undefined while it goes on. A refused call ends it at once. */
+export function climb(
+  search: SizeSearch,
+  tally: Tally,
+  isRefused: boolean,
+  limit: Limit,
+  now: number,
+): SizeSearch | undefined {
   const { size, last } = search;
   const { successes, failures } = tally;
   const failedShare = failures / (successes + failures);
@@ -78,7 +84,7 @@ export function climb(search: SizeSearch, tally: Tally, limit: Limit, now: numbe
   // Fast calls report first and would flatter a short round, so its length goes by the slower ones.
   const roundMs = Math.max(SHORTEST_ROUND_MS, LATENCIES_PER_ROUND * Math.expm1(meanLog + Math.sqrt(variance)));
 
-  if (tally.isRefused || (failures >= FEWEST_CALLS && failedShare >= OVERLOAD_SHARE)) {
+  if (isRefused || (failures >= FEWEST_CALLS && failedShare >= OVERLOAD_SHARE)) {
     // A step up that failed is only taken back.
     const smaller = last && last.size < size ? last.size : Math.floor(size * (1 - OVERLOAD_SHARE));
     const ceiling = { size, retryAt: now + ROUNDS_BEFORE_RETRY * (last?.roundMs ?? roundMs) };

@@ -6,6 +6,7 @@ import type { Scope } from "../../stores/contract.js";
 import { LONGEST_PAUSE_MS } from "../options/feedback.js";
 import type { Outbox } from "../sync/outbox.js";
 import type { Feedback } from "../types.js";
+import { stopMsOf } from "./backoff.js";
 import type { Draft } from "./draft.js";
 import type { Proposals } from "./proposals.js";
 import {
@@ -41,7 +42,7 @@ export function believedMs({ scope, grant }: ReportedCall, { trusted }: Stated):
   if (trusted) return Number.POSITIVE_INFINITY;
   const learned = grant.learned?.get(scope.id);
   const { episode } = stateOf(learned);
-  return Math.max(USUAL_RESET_MS, episode && isProbe(learned) ? HOLD_GROWTH * (episode.shutMs + episode.pauseMs) : 0);
+  return Math.max(USUAL_RESET_MS, episode && isProbe(learned) ? HOLD_GROWTH * stopMsOf(episode) : 0);
 }
 
 function statementOf(call: ReportedCall, stated: Stated): Statement | undefined {

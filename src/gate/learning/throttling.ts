@@ -3,8 +3,8 @@
 import { PER_CALL } from "../../limits/limit.js";
 import { evenSpacing } from "../../limits/transit.js";
 import type { Scope } from "../../stores/contract.js";
-import { beginEpisode, type Episode, extendEpisode, isOver, type Refusal } from "./backoff.js";
-import { afterEpisode, afterProgress, type RateSearch, searchAt } from "./cubic.js";
+import { beginEpisode, type Episode, extendEpisode, isLongStop, isOver, type Refusal } from "./backoff.js";
+import { afterEpisode, afterProgress, believedRate, type RateSearch, searchAt } from "./cubic.js";
 import { afterRefusal } from "./cusum.js";
 import type { Draft } from "./draft.js";
 import { RAMP_MS, rampAfterPause } from "./slow-start.js";
@@ -43,8 +43,7 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
     if (verdict) return;
   }
 
-  const rate = pace ? Math.min(pace.rate, pace.plateau) : undefined;
-  const traffic = { now, admitted, gapMs: rate && 1000 / rate };
+  const traffic = { now, admitted, gapMs: pace && 1000 / believedRate(pace) };
   const episode = isNew ? beginEpisode(last, refusal, traffic) : extendEpisode(last, refusal, traffic);
   state.episode = episode;
   if (episode.round !== last?.round) beginRound(draft, episode, refusal, isStated || !!state.search);
@@ -57,9 +56,10 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
 }
 
 /** Whether calls that nothing spaced show a rate. A long stop after only a call or two is more like an outage. */
-function measuresRate({ firstRound, calls, refusals, runMs, shutMs, pauseMs }: Episode): boolean {
+function measuresRate(episode: Episode): boolean {
+  const { firstRound, calls, refusals, runMs } = episode;
   const isRepeat = firstRound > 0 && runMs < REPEAT_MS;
-  return (isRepeat || refusals > 1) && calls - refusals > (shutMs + pauseMs > REPEAT_MS ? 2 : 0);
+  return (isRepeat || refusals > 1) && calls - refusals > (isLongStop(episode) ? 2 : 0);
 }
 
 /** The slower of the search's rate and a stated one that spaces calls. */
