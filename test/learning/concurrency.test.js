@@ -64,6 +64,29 @@ test("stays near the most that a server takes before it throttles", async () => 
   expect(run.during(20_000).goodput).toBeGreaterThan(0.7 * 120);
 });
 
+test("follows a server that begins to throttle at a smaller load", async () => {
+  const server = (load, now) => (load > (now < 10_000 ? 30 : 12) ? { ms: 5, throttled: true } : { ms: 100 });
+  const run = await simulateLoad(server, { limits: adaptive(), ms: 60_000 });
+  expect(run.during(20_000).failedShare).toBeLessThan(0.02);
+  expect(run.during(20_000).goodput).toBeGreaterThan(0.7 * 120);
+});
+
+test("a refusal that follows a step up teaches no rate", async () => {
+  const server = (load) => (load > 3 ? { ms: 5, throttled: true } : { ms: 25 });
+  const run = await simulateLoad(server, { limits: adaptive(), sigma: 0.15, workers: 4, ms: 60_000 });
+  expect(run.during(20_000).goodput).toBeGreaterThan(0.85 * 120);
+});
+
+test.each([
+  ["throttled", 0.01],
+  ["throttled", 0.05],
+  ["failed", 0.15],
+])("does not collapse when calls are %s at random, with a share of %d", async (kind, share) => {
+  const server = (load) => (Math.random() < share ? { ms: 20, [kind]: true } : queueing(12, 100)(load));
+  const run = await simulateLoad(server, { limits: adaptive(), sigma: 0.15, ms: 60_000 });
+  expect(run.during(15_000).goodput).toBeGreaterThan(0.55 * 120);
+});
+
 test("grows no further than the calls need, and announces each size once", async () => {
   const sizes = [];
   const onGate = (gate) => gate.on("learned", ({ limit }) => sizes.push(limit));

@@ -97,17 +97,25 @@ test.each([0, 1])("a reset that is always 0 costs no rate behind slow replies, t
 test("a stated bucket of 2 is not counted down behind slow replies", () =>
   expectRun(perSecond(3, "bucket", { told: 0, says: "quota headers" }), 0.85, 0.03));
 
-test.each([20, 50])("a bucket of %i a second is not taken for the short window that its headers suggest", (limit) =>
-  expectRun(perSecond(limit, "bucket", { told: 0, says: "quota headers" }), 0.85, 0.03),
+test.each([
+  [20, SLOW],
+  [50, [300, 900]],
+])("a bucket of %i a second is not taken for the short window that its headers suggest", (limit, replyMs) =>
+  expectRun(perSecond(limit, "bucket", { told: 0, says: "quota headers", replyMs }), 0.85, 0.03),
 );
 
-// At 3 a second a run has only 360 calls, so the dozen refusals that find the limit are over 3% of them.
-test.each([
-  [3, 0.04],
-  [20, 0.03],
-])("the search for %i a second does not wait for slow replies", (limit, mostRefused) =>
-  expectRun(perSecond(limit, "bucket", { told: 0, replyMs: SLOW }), 0.85, mostRefused),
+test.each([3, 20])("the search for %i a second does not wait for slow replies", (limit) =>
+  expectRun(perSecond(limit, "bucket", { told: 0, replyMs: SLOW }), 0.85, 0.03),
 );
+
+test.each([764089, 356981, 117041])("a window of 3 is not taken for a bucket behind slow replies: seed %i", (seed) =>
+  expectRun(perSecond(3, "fixed", { told: 0, says: "quota headers", replyMs: SLOW, callers: 60, seed }), 0.9, 0.01),
+);
+
+test("the first refusal of a burst is not followed by a second burst", async () => {
+  const { arrivals } = await simulate(perSecond(3, "log", { told: 0, says: "Retry-After", durationMs: 2500 }));
+  expect(arrivals.filter(({ isAccepted }) => !isAccepted).length).toBeLessThanOrEqual(3);
+});
 
 test("no call is lost to probing a limit per minute that states nothing", async () => {
   expect((await simulate(perMinute(180, "log", { told: 2, durationMs: 240_000 }))).lost).toBe(0);

@@ -226,9 +226,10 @@ test("an upstream with no limit has 200 callers at work after eleven round trips
 describe.each([1, 4])("the warm-up, with %i workers", (workers) => {
   const load = { workers, callers: 16, transitMs: [25, 25] };
 
-  test("costs 16 callers two and a half round trips", async () => {
-    const run = await simulate(() => ({}), { ...load, replyMs: [25, 25], ms: 250 });
-    expect([0, 50, 100, 150, 200].map((from) => run.during(from, from + 50).accepted)).toEqual([1, 5, 7, 11, 16]);
+  test("costs 16 callers three round trips", async () => {
+    const run = await simulate(() => ({}), { ...load, replyMs: [25, 25], ms: 300 });
+    const accepted = [0, 50, 100, 150, 200, 250].map((from) => run.during(from, from + 50).accepted);
+    expect(accepted).toEqual([1, 4, 6, 9, 13, 16]);
   });
 
   test("waits for one slow reply only", async () => {

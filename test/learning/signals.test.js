@@ -96,12 +96,42 @@ test("a quota that later replies no longer state is dropped", async () => {
   expect((await gate.stats()).limits).toMatchObject([{ limit: 5000 }]);
 });
 
-test("a lone refusal among successes pauses nothing, and teaches nothing", async () => {
+test("a lone refusal among successes pauses nothing, and spaces calls for only a minute", async () => {
   const { call, gate } = over((index) => (index === 10 ? refusal() : ok()), { gate: createGate({ limits: ["20/s"] }) });
   const events = [];
-  for (const name of ["paused", "learned"]) gate.on(name, () => events.push(name));
+  gate.on("paused", () => events.push("paused"));
+  gate.on("learned", ({ name }) => events.push(name));
   expect(await statusesOf(call, 20, 2000)).toEqual(Array(20).fill(200));
-  expect(events).toEqual([]);
+  expect(events).toEqual(["learned spacing"]);
+  await advance(MINUTE);
+  expect(await statusesOf(call, 20, 20)).toHaveLength(20);
+});
+
+test("a second lone refusal, once that minute is over, spaces calls for hours", async () => {
+  const gate = createGate({ limits: ["20/s"] });
+  const { call } = over((index) => ([10, 30].includes(index) ? refusal() : ok()), { gate });
+  await statusesOf(call, 20, 90_000);
+  await statusesOf(call, 20, 120 * MINUTE);
+  expect((await gate.stats()).limits).toContainEqual(expect.objectContaining({ name: "learned spacing" }));
+});
+
+test.each([429, 500])("a %i that states no quota is not counted against it twice", async (status) => {
+  let remaining = 100;
+  const gate = createGate();
+  const upstream = (index) => {
+    const headers = quota(100, --remaining, 60);
+    return index % 10 === 9 ? new Response(null, { status }) : ok(headers);
+  };
+  const { call } = over(upstream, { gate, retries: 0 });
+  for (let index = 0; index < 11; index++) await statusesOf(call, 1, 100);
+  expect((await gate.stats()).limits).toMatchObject([{ limit: 100, remaining: 89 }]);
+});
+
+test("an upstream that is shut from the first call on leaves no rate behind", async () => {
+  const { call, gate } = over((_, now) => (now < 20_000 ? refusal() : ok()));
+  expect(await statusesOf(call, 20, 2 * MINUTE)).toEqual(Array(20).fill(200));
+  expect(await statusesOf(call, 20, 200)).toHaveLength(20);
+  expect((await gate.stats()).limits).toEqual([]);
 });
 
 test("even spacing is remembered for hours", async () => {
@@ -126,6 +156,6 @@ test("what another version of the controllers stored is learned again", async ()
   store.open("vendor", () => {}).exchange({ sequence: 1, updates, asks: [], reads: [] });
   const gate = createGate({ name: "vendor", store });
   const { call } = over((index) => (index < 3 ? refusal() : ok()), { gate });
-  expect(await statusesOf(call, 10, 10_000)).toEqual(Array(10).fill(200));
+  expect(await statusesOf(call, 10, 2 * MINUTE)).toEqual(Array(10).fill(200));
   expect((await gate.stats()).limits).toEqual([]);
 });

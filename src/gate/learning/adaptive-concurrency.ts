@@ -1,6 +1,6 @@
 import type { Limit } from "../../limits/limit.js";
 import type { Reply, Scope } from "../../stores/contract.js";
-import { climb, type SizeSearch, Tally, within } from "./hill-climbing.js";
+import { climb, isRaised, type SizeSearch, Tally, within } from "./hill-climbing.js";
 import type { Proposals } from "./proposals.js";
 import { RecentMap } from "./recent-map.js";
 import type { ReportedCall } from "./reported-call.js";
@@ -11,6 +11,11 @@ const MEMORY_MS = 600_000;
 
 function searchOf({ sizes }: LearnerState, name: string): SizeSearch {
   return sizes?.find((one) => one.name === name) ?? { name, round: 0, at: 0, size: 0 };
+}
+
+/** Whether a call was granted just after an adaptive limit was raised. */
+export function followsRaise({ route, grant }: ReportedCall): boolean {
+  return route.scopes.some(({ id }) => stateOf(grant.learned?.get(id)).sizes?.some(isRaised));
 }
 
 /** Tallies this worker's calls for each adaptive limit, and proposes the sizes that the controller picks. */
@@ -37,8 +42,8 @@ export class AdaptiveConcurrency {
   private adapt(scope: Scope, limit: Limit, { grant, latencyMs, hasFailed }: ReportedCall, isRefused: boolean): void {
     const { name } = limit;
     const key = `${scope.id}\n${name}`;
-    const known = grant.learned?.get(scope.id);
-    const search = searchOf(stateOf(known), name);
+    const known = stateOf(grant.learned?.get(scope.id));
+    const search = searchOf(known, name);
     let tally = this.tallies.get(key);
     // The call belongs to a round that is over.
     if (tally && tally.round > search.round && grant.now <= tally.since) return;
@@ -47,8 +52,8 @@ export class AdaptiveConcurrency {
     else tally.addSuccess(latencyMs);
 
     const now = grant.now + latencyMs;
-    const from = within(limit, known?.sizes.find((one) => one.name === name)?.size ?? 0);
-    const next = climb({ ...search, size: from }, tally, isRefused, limit, now);
+    const from = within(limit, search.size);
+    const next = climb({ ...search, size: from }, tally, isRefused && !known.noise?.verdict, limit, now);
     this.tallies.set(key, next ? new Tally(search.round, now) : tally);
     if (!next) return;
     const { size } = next;
@@ -59,7 +64,6 @@ export class AdaptiveConcurrency {
       if (searchOf(state, name).round !== search.round) return;
       const stored = { ...next, round: search.round + 1, at: draft.now };
       state.sizes = [...(state.sizes ?? []).filter((one) => one.name !== name), stored];
-      draft.sizes = [...draft.sizes.filter((one) => one.name !== name), { name, size }];
       draft.keepFor(MEMORY_MS);
       if (size !== from) draft.news.set(name, { ...limit, size });
     });

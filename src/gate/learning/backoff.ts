@@ -36,7 +36,7 @@ export interface Episode {
 }
 
 /** Most windows are a minute at most, so only after a minute does a pause grow past `usualMs`. */
-const PAUSE = { leastMs: 20, firstMs: 250, usualMs: 6000, longestMs: 64_000 };
+const PAUSE = { leastMs: 20, firstMs: 500, usualMs: 6000, longestMs: 64_000 };
 /** A stated wait may have been rounded up by this much. */
 export const WAIT_ROUNDING_MS = 1000;
 /** A stop of more than this is a long window or an outage. */

@@ -20,35 +20,35 @@ export interface RateSearch {
 }
 
 /** The weight of a rate that was measured in a burst. A stated rate weighs this much, plus a second's calls. */
-const WEIGHT = { burst: 3, stated: 10 };
+const WEIGHT = { burst: 2, stated: 10 };
 /** Each measurement includes this share of the last estimate's weight, with a cap so that old calls cannot hide a change. */
 const PRIOR = { share: 0.2, mostCalls: 60 };
 /** A refused probe moves the plateau by this share of how far it had got. */
 const PROBE_GAIN = 0.4;
 /** The last second of a pause may be mere rounding, so only this share of it counts as time without room. */
-const LIKELY_SHUT = 0.25;
+const LIKELY_SHUT = 1 / 3;
 /** A stop may be an outage, so it cuts the rate by half at most, and each later episode forgets some of it. */
 const STOP = { deepestCut: 0.5, kept: 0.8 };
 /** A long stop after no more accepted calls than this does not show a window. */
 const FEW_CALLS = 10;
 /** Each probe ends in refusals, so it lasts for many calls, and for several times the stop that refusals bring. */
-const PROBE = { leastMs: 600, calls: 70, stops: 6, longestMs: 100_000 };
+const PROBE = { leastMs: 600, calls: 100, stops: 8, longestMs: 100_000 };
 /** Under a stated rate there is little left to find, but a cut that proves needless should last about a minute. */
 const STATED_PROBE_MS = 40_000;
 /** The climb takes a share of the probe's time, and grows with the square of how long the plateau has held. */
-const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 40_000, longestMs: 150_000 };
+const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 30_000, longestMs: 150_000 };
 /** The rate moves in steps, each long enough for a refusal to come back, and only while calls use a share of it. */
-const STEP = { ms: 200, least: 1.01, most: 1.12, usedShare: 0.6 };
+const STEP = { ms: 200, least: 1.01, most: 1.25, usedShare: 0.6 };
 
 /** How far under its plateau the curve starts: about the error of the estimate. */
-const headroom = (weight: number) => 0.02 + 0.45 / Math.sqrt(weight);
+const headroom = (weight: number) => 0.02 + 0.55 / Math.sqrt(weight);
 
 /** The rate, less what is only a probe above the plateau. */
 export const believedRate = ({ rate, plateau }: RateSearch) => Math.min(rate, plateau);
 
 function rateAt({ plateau, weight, levelAt, climbMs, probeMs }: RateSearch, now: number): number {
   const ms = now - levelAt;
-  return plateau * Math.exp(ms < 0 ? headroom(weight) * (ms / climbMs) ** 3 : (ms / probeMs) ** 3);
+  return plateau * Math.exp(ms < 0 ? -headroom(weight) * (ms / climbMs) ** 2 : (ms / probeMs) ** 3);
 }
 
 /** A window takes up to its length to object, so a probe must not outrun it. */

@@ -35,20 +35,20 @@ interface FreshRefusal {
 }
 
 /** A short measurement may owe much to a burst, so each is taken to have been longer by this, or by a long pause. */
-const BURST_MS = 400;
+const BURST_MS = 500;
 /** Jitter can make a limit refuse a few calls just under its goodput. */
-const CLEARLY_UNDER = 0.94;
-/** A share that is drawn from a few refusals may be too low. */
-const TOLERANCE = { perShare: 1.6, most: 0.8 };
-/** A verdict ends after some time and calls, with too many refusals, or once it would have tolerated many that never came. */
-const VERDICT = { ms: 150_000, calls: 1500, mostExcess: 10, mostMissing: 15 };
+const CLEARLY_UNDER = 0.95;
+/** A share that is drawn from a few refusals may be too low. It is too high if one run of accepted calls misses many. */
+const TOLERANCE = { perShare: 1.6, most: 0.8, mostMissing: 15 };
+/** A verdict ends after some time and calls, or with too many refusals. */
+const VERDICT = { ms: 150_000, calls: 1500, mostExcess: 10 };
 
 function underVerdict(verdict: Verdict, sequence: number, now: number): NoiseTest {
   const calls = Math.max(0, sequence - verdict.sequence);
-  const tolerated = calls * verdict.tolerance;
-  const excess = Math.max(0, verdict.excess - tolerated) + 1;
-  const stands = now < verdict.until && excess < VERDICT.mostExcess && tolerated < VERDICT.mostMissing;
-  return stands ? { verdict: { ...verdict, excess, sequence: verdict.sequence + calls } } : {};
+  const tolerance = Math.min(verdict.tolerance, TOLERANCE.mostMissing / calls);
+  const excess = Math.max(0, verdict.excess - calls * tolerance) + 1;
+  const stands = now < verdict.until && excess < VERDICT.mostExcess;
+  return stands ? { verdict: { ...verdict, tolerance, excess, sequence: verdict.sequence + calls } } : {};
 }
 
 /** A new verdict comes with the suspicion that led to it. */

@@ -8,7 +8,6 @@ export class Draft {
   /** The store's count of granted calls. */
   admitted: number;
   limits: Knowledge["limits"];
-  sizes: Knowledge["sizes"];
   pauseMs: number | undefined;
   /** What to tell `learned` listeners if the store takes the change. */
   readonly news = new Map<string, Limit>();
@@ -22,7 +21,6 @@ export class Draft {
     this.state = { ...stateOf(known) };
     this.admitted = known?.admitted ?? 0;
     this.limits = known?.limits.filter(({ until }) => until > now) ?? [];
-    this.sizes = known?.sizes ?? [];
     this.expiresAt = known?.expiresAt ?? 0;
   }
 
@@ -56,7 +54,8 @@ export class Draft {
   }
 
   knowledge(version: string): Knowledge {
-    const { limits, sizes, expiresAt } = this;
-    return { version, memo: memoOf(this.state), limits, sizes, expiresAt };
+    const { state, limits, expiresAt } = this;
+    const sizes = state.sizes?.map(({ name, size }) => ({ name, size })) ?? [];
+    return { version, memo: memoOf(state), limits, sizes, expiresAt };
   }
 }

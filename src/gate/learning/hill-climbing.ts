@@ -46,6 +46,8 @@ export interface SizeSearch {
   size: number;
   /** What this round is compared with. `cost` is the mean logarithm of latency, plus the share of calls that failed. */
   last?: { size: number; cost: number; roundMs: number } | undefined;
+  /** The share of calls that lately failed at any size. Only failures beyond it are overload. */
+  usualFailures?: number;
   /** Full steps up since the last step down. Absent in the first climb, which doubles throughout. */
   climbs?: number;
   /** The size that last overloaded the upstream, and when it may be tried again. */
@@ -68,15 +70,19 @@ function stepUp(search: SizeSearch, limit: Limit, now: number): SizeSearch {
   return { ...search, size: larger, climbs: climbs + 1 };
 }
 
-/** The search after the round that `tally` counts, or undefined while it goes on. A refused call ends it at once. */
+/** Whether the size has just been raised, which would explain a refusal. */
+export const isRaised = ({ size, last, ceiling, round }: SizeSearch) =>
+  last ? last.size < size : round > 0 && !ceiling;
+
+/** The search after the round that `tally` counts, or undefined while it goes on. */
 export function climb(
-  search: SizeSearch,
+  before: SizeSearch,
   tally: Tally,
   isRefused: boolean,
   limit: Limit,
   now: number,
 ): SizeSearch | undefined {
-  const { size, last } = search;
+  const { size, last, usualFailures = 0 } = before;
   const { successes, failures } = tally;
   const failedShare = failures / (successes + failures);
   const meanLog = tally.logs / Math.max(1, successes);
@@ -84,7 +90,11 @@ export function climb(
   // Fast calls report first and would flatter a short round, so its length goes by the slower ones.
   const roundMs = Math.max(SHORTEST_ROUND_MS, LATENCIES_PER_ROUND * Math.expm1(meanLog + Math.sqrt(variance)));
 
-  if (isRefused || (failures >= FEWEST_CALLS && failedShare >= OVERLOAD_SHARE)) {
+  const search = { ...before, usualFailures: Math.min(OVERLOAD_SHARE, (usualFailures + failedShare) / 2) };
+  const unusual = failures - usualFailures * (successes + failures);
+  const isFailing = unusual >= Math.max(FEWEST_CALLS, OVERLOAD_SHARE * (successes + failures));
+  // At a size that has been holding, one refusal may be a stray.
+  if (isFailing || (isRefused && (failures > 1 || isRaised(before)))) {
     // A step up that failed is only taken back.
     const smaller = last && last.size < size ? last.size : Math.floor(size * (1 - OVERLOAD_SHARE));
     const ceiling = { size, retryAt: now + ROUNDS_BEFORE_RETRY * (last?.roundMs ?? roundMs) };

@@ -9,10 +9,10 @@ import type { Grant } from "../run/charges.js";
 import type { Outbox } from "../sync/outbox.js";
 import type { StoreClock } from "../sync/store-clock.js";
 import type { Feedback } from "../types.js";
-import { AdaptiveConcurrency } from "./adaptive-concurrency.js";
+import { AdaptiveConcurrency, followsRaise } from "./adaptive-concurrency.js";
 import { afterProgress } from "./cubic.js";
 import { Proposals } from "./proposals.js";
-import { believedMs, followQuotas } from "./quotas.js";
+import { believedWaitMs, followQuotas } from "./quotas.js";
 import { afterKeyRefusal, EVIDENCE_MS, isShutAlone, waitAcross } from "./reach.js";
 import type { ReportedCall } from "./reported-call.js";
 import { keepSpacing } from "./spacing.js";
@@ -92,12 +92,11 @@ export class Learner {
     const { route, scope, grant } = call;
     // Where waiting cannot help, as when credit has run out, a pause would only delay the bad news for other calls.
     if ((!feedback.retry && feedback.waitMs === null) || (feedback.waitMs ?? 0) > LONGEST_PAUSE_MS) return;
-    const source = feedback.quotas.find(({ impliesWait }) => impliesWait);
-    const waitMs = source && feedback.waitMs ? Math.min(feedback.waitMs, believedMs(call, source)) : feedback.waitMs;
+    const waitMs = believedWaitMs(call, feedback);
     const across = feedback.across === null ? undefined : scopeAcross(route, feedback.across);
     // A stated wait holds even if its refusal belongs to an episode that is already known.
     for (const one of route.scopes) if (waitMs && (one === scope || one === across)) this.pause(one, waitMs);
-    const refusal = this.throttleIn(scope, call, waitMs, isExplained);
+    const refusal = this.throttleIn(scope, call, waitMs, isExplained || followsRaise(call));
     this.proposals.add(scope, grant, (draft) => throttle(draft, scope, refusal));
     if (!isExplained) this.concurrency.count(call, true);
     if (!isShutAlone(stateOf(grant.learned?.get(scope.id)))) for (const one of wider) this.widen(one, call, waitMs);

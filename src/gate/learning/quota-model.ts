@@ -22,9 +22,10 @@ export interface QuotaModel {
   /** When the present window ends at the latest, and whether resets come more often than once a period. */
   endsAt: number;
   isRolling: boolean;
-  /** For a short window: how much faster than stated it goes, and when the quota or the calls last ran low. */
-  speedUp: number;
-  lowAt: number;
+  /** For a short window: the call since which it has not run low, and for how many periods that may be chance. */
+  trial: { grantedAt: number; sequence: number; periods: number };
+  /** The window has proved to come back faster than its reset says. */
+  isDisproved: boolean;
 }
 
 /** What one reply said of a quota. */
@@ -36,7 +37,9 @@ export interface Statement extends Pick<QuotaModel, "name" | "unit" | "size"> {
   /** What the call took of the quota, and how long it waited in the gate. */
   amount: number;
   waitedMs: number;
+  /** When the call was granted, and the store's count of granted calls then. */
   grantedAt: number;
+  sequence: number;
   latencyMs: number;
 }
 
@@ -53,8 +56,10 @@ const COUNTED_WINDOWS = 2.5;
 const MEMORY_MS = 600_000;
 /** A stated rate is confirmed once refusals show that the upstream accepts not much more. */
 const CONFIRMING = 0.7;
-const LOW = 0.2;
-const MOST_SPEED_UP = 100;
+/** Calls at this share of a true window's rate use more than half of it, again and again. */
+const BUSY = 0.7;
+/** Replies that show it may be slow to come, so a window that has run low once is given longer. */
+const TRIAL_PERIODS = { first: 4, later: 20 };
 
 const UNKNOWN = {
   method: "count",
@@ -63,8 +68,8 @@ const UNKNOWN = {
   countUntil: 0,
   endsAt: 0,
   isRolling: false,
-  speedUp: 1,
-  lowAt: 0,
+  trial: { grantedAt: 0, sequence: 0, periods: 0 },
+  isDisproved: false,
 } as const;
 
 /** How long a quota takes to refill from empty. Rounding leaves a range, and a belief within it stands. */
@@ -94,7 +99,7 @@ function afterReset(model: QuotaModel, stated: Statement, now: number): QuotaMod
   const endsAt = now + Math.min(stated.resetMs, periodMs);
   // Against a much longer period, replies may be fresh after all.
   const method = periodMs > model.periodMs + RESET_ROUNDING_MS ? "count" : model.method;
-  if (periodMs !== model.periodMs) return { ...model, method, periodMs, endsAt, since: now, speedUp: 1 };
+  if (periodMs !== model.periodMs) return { ...model, method, periodMs, endsAt, since: now, isDisproved: false };
   if (periodMs <= SHORT_MS || !isOfLaterWindow(model, stated)) return model;
   if (model.isRolling || endsAt - Math.min(now, model.endsAt) > periodMs / 2) return { ...model, endsAt };
   return { ...model, endsAt, isRolling: true, countUntil: model.since + periodMs };
@@ -106,16 +111,15 @@ function isCountCostly({ periodMs }: QuotaModel, { size, remaining, latencyMs, w
   return Math.max(latencyMs, waitedMs) > periodMs || remaining <= size / 2;
 }
 
-/** Calls that the spacing holds use up a true window. If the quota stays full, it comes back faster than its reset says. */
-function afterSpacedCall(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { size, remaining, amount, grantedAt, latencyMs, waitedMs } = stated;
-  const { speedUp, lowAt, since } = model;
-  if (grantedAt < since) return model;
-  const periodMs = model.periodMs / speedUp;
-  const isRoomy = waitedMs > periodMs / size / 2 && remaining > size * LOW && remaining >= amount;
-  if (!isRoomy) return grantedAt - lowAt > periodMs ? { ...model, lowAt: grantedAt } : model;
-  const isProved = grantedAt - Math.max(lowAt, since) > (speedUp > 1 ? 2 * periodMs : 4 * periodMs + latencyMs);
-  return isProved && speedUp < MOST_SPEED_UP ? { ...model, speedUp: 2 * speedUp, since: now } : model;
+/** The reset of a small bucket is rounded up to a second, so it looks like a window. But it stays full at that rate. */
+function afterSpacedCall(model: QuotaModel, stated: Statement): QuotaModel {
+  const { size, remaining, amount, grantedAt, sequence, latencyMs } = stated;
+  const { periodMs, trial, isDisproved } = model;
+  const [isLow, ms] = [remaining < size / 2, grantedAt - trial.grantedAt];
+  if (isDisproved || ms < (isLow ? periodMs : trial.periods * periodMs + latencyMs)) return model;
+  const isBusy = ((sequence - trial.sequence) * amount) / ms >= (BUSY * size) / periodMs;
+  if (isBusy && !isLow) return { ...model, isDisproved: true };
+  return { ...model, trial: { grantedAt, sequence, periods: TRIAL_PERIODS[isLow ? "later" : "first"] } };
 }
 
 function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaModel {
@@ -125,9 +129,11 @@ function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaMo
   // which knows nothing of what was used before it, has seen a whole window.
   const isFixed = periodMs > SHORT_MS && !isRolling;
   const countTo = now + periodMs * (isFixed ? COUNTED_WINDOWS : 1);
-  if (method !== "rate")
-    return isCountCostly(model, stated) ? { ...model, method: "rate", since: now, countUntil: countTo } : model;
-  if (periodMs <= SHORT_MS) return afterSpacedCall(model, stated, now);
+  if (method !== "rate") {
+    const trial = { grantedAt: now, sequence: stated.sequence, periods: TRIAL_PERIODS.first };
+    return isCountCostly(model, stated) ? { ...model, method: "rate", since: now, countUntil: countTo, trial } : model;
+  }
+  if (periodMs <= SHORT_MS) return afterSpacedCall(model, stated);
   const isRenewed = isFixed && !isCountCostly(model, stated) && countTo - countUntil > periodMs / 2;
   return isRenewed ? { ...model, countUntil: countTo } : model;
 }
@@ -155,7 +161,7 @@ export function countOf({ name, unit, size }: QuotaModel): Limit {
 }
 
 /**
- * The limit that enforces a model, or undefined if one of the gate's own may be the same limit, stated exactly.
+ * The limit that enforces a model. There is none if it is disproved, or if one of the gate's own may be the same limit.
  * `acceptedRate` is what refusals have shown the upstream to accept, in calls a second.
  */
 export function limitOf(
@@ -163,7 +169,7 @@ export function limitOf(
   own: readonly Limit[],
   acceptedRate = Number.POSITIVE_INFINITY,
 ): Limit | undefined {
-  const { name, unit, size, method, periodMs: perMs, speedUp } = model;
+  const { name, unit, size, method, periodMs: perMs, isDisproved } = model;
   if (method === "count") return countOf(model);
   const isCovered = (limit: Limit) =>
     limit.unit === unit &&
@@ -171,8 +177,8 @@ export function limitOf(
     limit.size * (perMs - RESET_ROUNDING_MS) <= size * limit.perMs &&
     limit.perMs > 0;
   const isConfirmed = (size * 1000) / perMs > CONFIRMING * acceptedRate;
-  if (method === "rate" && own.some(isCovered) && !isConfirmed) return undefined;
-  if (method === "rate" && perMs <= SHORT_MS) return evenSpacing({ name, unit, size, perMs: perMs / speedUp }, true);
+  if (method === "rate" && (isDisproved || (own.some(isCovered) && !isConfirmed))) return undefined;
+  if (method === "rate" && perMs <= SHORT_MS) return evenSpacing({ name, unit, size, perMs }, true);
   const shape =
     method === "refill" ? ({ kind: "bucket", burst: size } as const) : ({ kind: "slidingWindow", burst: 0 } as const);
   const limit = { ...shape, name, unit, size, perMs };

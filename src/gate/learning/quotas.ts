@@ -20,6 +20,7 @@ import {
 } from "./quota-model.js";
 import type { ReportedCall } from "./reported-call.js";
 import { isProbe, type LearnerState, stateOf } from "./state.js";
+import { searchFrom } from "./throttling.js";
 
 type Stated = Required<Feedback>["quotas"][number];
 
@@ -38,11 +39,19 @@ const HOLD_GROWTH = 7;
 const nameOf = ({ unit, limit }: Stated) => `learned ${unit}${limit ? ` ${limit}` : ""}`;
 
 /** How long to believe a hold that only a quota's figures imply, before one call tests it. */
-export function believedMs({ scope, grant }: ReportedCall, { trusted }: Stated): number {
+function believedMs({ scope, grant }: ReportedCall, { trusted }: Stated): number {
   if (trusted) return Number.POSITIVE_INFINITY;
   const learned = grant.learned?.get(scope.id);
   const { episode } = stateOf(learned);
   return Math.max(USUAL_RESET_MS, episode && isProbe(learned) ? HOLD_GROWTH * stopMsOf(episode) : 0);
+}
+
+/** The wait that a refusal states, or as much as is believed of one that a quota only implies. */
+export function believedWaitMs(call: ReportedCall, { quotas, waitMs }: Required<Feedback>): number | null {
+  const source = quotas.find(({ impliesWait }) => impliesWait);
+  if (!source || !waitMs) return waitMs;
+  const model = stateOf(call.grant.learned?.get(call.scope.id)).quotas?.find(({ name }) => name === nameOf(source));
+  return model?.isDisproved && waitMs <= model.periodMs ? null : Math.min(waitMs, believedMs(call, source));
 }
 
 function statementOf(call: ReportedCall, stated: Stated): Statement | undefined {
@@ -54,9 +63,9 @@ function statementOf(call: ReportedCall, stated: Stated): Statement | undefined 
   // An empty bucket holds a call only until its share has come back.
   if (refills && size && remaining < amount) resetMs = Math.min(resetMs, (believedMs(call, stated) * size) / amount);
   const reset = typeof stated.resetMs !== "number" ? "unstated" : refills ? "refill" : "window";
-  const { grant, latencyMs, waitedMs } = call;
-  const name = nameOf(stated);
-  return { name, unit, size, remaining, resetMs, reset, amount, waitedMs, grantedAt: grant.now, latencyMs };
+  const { scope, grant, latencyMs, waitedMs } = call;
+  const granted = { grantedAt: grant.now, sequence: grant.learned?.get(scope.id)?.admitted ?? 0 };
+  return { name: nameOf(stated), unit, size, remaining, resetMs, reset, amount, waitedMs, latencyMs, ...granted };
 }
 
 /** Whether the model calls for a limit that is not in force. */
@@ -73,6 +82,9 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   state.quotas = [...models.filter((one) => one !== known), model].slice(-MOST_QUOTAS);
   draft.keepFor(model.until - now);
   const limit = limitOf(model, scope.limits, state.search?.plateau);
+  // The search takes over from the window's rate, or the calls that it held would leave in a burst.
+  if (model.isDisproved && known && draft.find(model.name) && !known.isDisproved)
+    searchFrom(draft, (1000 * model.size) / statement.amount / model.periodMs);
   const isEvicted = (name: string) => name === models[0]?.name && !state.quotas?.some((one) => one.name === name);
   const count = model.method === "rate" && model.countUntil > now ? countOf(model) : undefined;
   draft.lift(
@@ -124,7 +136,10 @@ export function followQuotas(
     if (limit && known && remaining >= NEARLY_FULL * size)
       outbox.next.updates.push({ op: "settle", scope, limit, from: amount, to: 0, at: FOREVER, arrived: true });
   }
-  if (feedback.throttled || feedback.failed) return isSpent;
+  if (feedback.throttled || feedback.failed) {
+    charges.refundUnstatedQuotas();
+    return isSpent;
+  }
   for (const { name, since, until } of models) {
     const isLeftOut = since <= grant.now && until > now + GRACE_MS && !quotas.some((one) => nameOf(one) === name);
     if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, name));

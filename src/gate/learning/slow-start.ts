@@ -27,7 +27,7 @@ export const OWN_RAMPS: readonly Limit[] = [WARM_UP, STEPS];
 /** The ramps that a gate's remote calls pass beside its own limits. */
 export function rampsFor(definitions: readonly LimitDefinition[]): Limit[] {
   const limits = definitions.filter(({ kind }) => kind !== "budget");
-  if (limits.length === 0) return [WARM_UP, { ...STEPS, size: 1 / 2, burst: 3 }];
+  if (limits.length === 0) return [WARM_UP, { ...STEPS, size: 1 / 2, burst: 2 }];
   return limits.some(({ perKey, perMs, isEven }) => !perKey && !isEven && perMs > LONG_PERIOD_MS) ? [STEPS] : [];
 }
 

@@ -14,7 +14,7 @@ export interface StatedRate {
 
 const SPACING = "learned spacing";
 const KEEP_MS = 3 * 3_600_000;
-/** Many keys never come back, so a key's spacing is kept only if the key calls in the second half of this time. */
+/** A lone refusal may be a stray, so spacing lasts this long until it is confirmed. */
 const TRIAL_MS = 60_000;
 /** A limit with a longer period is an allowance, which nobody wants spread evenly. */
 const LONGEST_PERIOD_MS = 65_000;
@@ -31,18 +31,22 @@ export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
   return { limit, isSpaced, callsPerSecond: limit.unit === "requests" ? (limit.size * 1000) / limit.perMs : undefined };
 }
 
-export function spaceEvenly(draft: Draft, scope: Scope, limit: Limit): void {
-  const spacing = evenSpacing({ ...limit, name: SPACING }, true);
-  const pauseMs = draft.pauseMs ?? 0;
-  const isKey = scope.id !== WHOLE_GATE;
-  if (isKey) draft.state.keepSpacingFrom = draft.now + pauseMs + TRIAL_MS / 2;
-  draft.impose(spacing, isKey ? pauseMs + TRIAL_MS : KEEP_MS);
+export function spaceEvenly(draft: Draft, limit: Limit): void {
+  const trialMs = (draft.pauseMs ?? 0) + TRIAL_MS;
+  draft.impose(evenSpacing({ ...limit, name: SPACING }, true), trialMs);
+  // A refusal that follows its end must not pass for another stray.
+  draft.keepFor(trialMs + TRIAL_MS);
+}
+
+/** Many keys never come back, so a key's spacing is kept only if the key still calls a while later. */
+export function confirmSpacing(draft: Draft, scope: Scope): void {
+  if (scope.id === WHOLE_GATE) keepSpacing(draft);
+  else if (draft.find(SPACING)) draft.state.keepSpacingFrom ??= draft.now + (draft.pauseMs ?? 0) + TRIAL_MS / 2;
 }
 
 export function keepSpacing(draft: Draft): void {
-  if (draft.state.keepSpacingFrom === undefined) return;
+  if (draft.state.keepSpacingFrom !== undefined) draft.keepFor(0);
   draft.state.keepSpacingFrom = undefined;
-  draft.keepFor(0);
   const spacing = draft.find(SPACING);
   if (spacing) draft.impose(spacing, KEEP_MS);
 }

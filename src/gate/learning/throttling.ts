@@ -3,16 +3,16 @@
 import { PER_CALL } from "../../limits/limit.js";
 import { evenSpacing } from "../../limits/transit.js";
 import type { Scope } from "../../stores/contract.js";
-import { beginEpisode, type Episode, extendEpisode, isLongStop, isOver, type Refusal } from "./backoff.js";
+import { beginEpisode, type Episode, extendEpisode, isLongStop, isOver, type Refusal, stopMsOf } from "./backoff.js";
 import { afterEpisode, afterProgress, believedRate, type RateSearch, searchAt } from "./cubic.js";
 import { afterRefusal } from "./cusum.js";
 import type { Draft } from "./draft.js";
 import { RAMP_MS, rampAfterPause } from "./slow-start.js";
-import { type StatedRate, spaceEvenly, statedRate } from "./spacing.js";
+import { confirmSpacing, type StatedRate, spaceEvenly, statedRate } from "./spacing.js";
 
 export interface Throttle extends Refusal {
   latencyMs: number;
-  /** A quota that the gate counts down had run out. */
+  /** A quota that the gate counts down had run out, or an adaptive limit had just been raised. */
   isExplained: boolean;
 }
 
@@ -21,6 +21,8 @@ const RATE = "learned rate";
 const MEMORY_MS = 60_000;
 /** Unless calls were spaced, refusals further apart than this say nothing of a rate. */
 const REPEAT_MS = 10_000;
+/** An episode this brief always sets a rate. That spares a second burst, and a wrong one is soon outgrown. */
+const BRIEF_MS = 3500;
 /** When this many calls overdraw a stated quota, another client is racing for it. */
 const RACING_REFUSALS = 3;
 
@@ -33,13 +35,13 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   const isStated = stated?.callsPerSecond !== undefined;
   const last = state.episode;
   const isNew = !last || isOver(last, refusal);
-  if (isNew) [state.isBurst, state.pace] = [stated?.isSpaced === false, last && paceOf(state.search, stated, now)];
+  if (isNew) [state.isBurst, state.pace] = [stated?.isSpaced === false, paceOf(state.search, last && stated, now)];
   const { isBurst, pace } = state;
   if (isNew && last) {
     state.noise = afterRefusal(state.noise ?? {}, { last, pace, sequence: refusal.sequence }, now);
     const { suspicion, verdict } = state.noise;
     // A new verdict undoes the cuts that led to it.
-    if (verdict && suspicion) setSearch(draft, searchAt(suspicion.rate, admitted, now, pace?.stopMs));
+    if (verdict && suspicion) searchFrom(draft, suspicion.rate, pace?.stopMs);
     if (verdict) return;
   }
 
@@ -49,15 +51,18 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   if (episode.round !== last?.round) beginRound(draft, episode, refusal, isStated || !!state.search);
   if (state.noise?.verdict || (refusal.isExplained && episode.refusals < RACING_REFUSALS)) return;
 
-  // Each step needs more than one lone refusal: first even spacing at the stated rate, and then a search below it.
-  if (isBurst && stated && !stated.isSpaced && (last || episode.pauses > 0)) spaceEvenly(draft, scope, stated.limit);
-  if (!isBurst && (pace || state.search || (!isStated && measuresRate(episode))))
-    setSearch(draft, afterEpisode(pace, episode, isStated));
+  // Even spacing at the stated rate comes first, and then a search below it.
+  if (isBurst && stated && !stated.isSpaced) spaceEvenly(draft, stated.limit);
+  if (last || episode.pauses > 0) confirmSpacing(draft, scope);
+  if (isBurst) return;
+  if (pace || (!isStated && measuresRate(episode))) setSearch(draft, afterEpisode(pace, episode, isStated));
+  else draft.lift(({ name }) => name === RATE);
 }
 
 /** Whether calls that nothing spaced show a rate. A long stop after only a call or two is more like an outage. */
 function measuresRate(episode: Episode): boolean {
-  const { firstRound, calls, refusals, runMs } = episode;
+  const { firstRound, calls, refusals, runMs, pauses } = episode;
+  if (calls > 0 && pauses > 0 && runMs + stopMsOf(episode) < BRIEF_MS) return true;
   const isRepeat = firstRound > 0 && runMs < REPEAT_MS;
   return (isRepeat || refusals > 1) && calls - refusals > (isLongStop(episode) ? 2 : 0);
 }
@@ -81,6 +86,10 @@ function setSearch(draft: Draft, search: RateSearch): void {
   draft.state.search = search;
   const rate = { name: RATE, unit: PER_CALL, size: Number(search.rate.toPrecision(4)), perMs: 1000 };
   draft.impose(evenSpacing(rate), Math.max(0, search.levelAt - draft.now) + Math.max(MEMORY_MS, 2 * search.probeMs));
+}
+
+export function searchFrom(draft: Draft, rate: number, stopMs?: number): void {
+  setSearch(draft, searchAt(rate, draft.admitted, draft.now, stopMs));
 }
 
 export function stepRate(draft: Draft): void {

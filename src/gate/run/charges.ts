@@ -103,6 +103,11 @@ export class Charges {
     if (charge) this.noteArrival(charge);
   }
 
+  /** Takes the call off the quotas that its response did not state. If the upstream counted it, the next one shows that. */
+  refundUnstatedQuotas(): void {
+    for (const charge of this.entries) if (charge.limit.kind === "quota" && !charge.hasArrived) this.change(charge, 0);
+  }
+
   /** Slots keep their size until the call ends, and a stated quota is the upstream's to correct. */
   settle(cost: Amounts): void {
     for (const charge of this.entries) {
