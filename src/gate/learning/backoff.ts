@@ -57,7 +57,8 @@ function pause(episode: Episode, { waitMs }: Refusal, { now, gapMs = PAUSE.first
 
 /** Whether the upstream has accepted a call since the episode's latest reaction, so that this refusal begins another. */
 export function isOver(episode: Episode, { round, sequence }: Refusal): boolean {
-  return round >= episode.round && sequence > 1;
+  // A gate's first call may have gone alone, and then leaves a rolling window well before the rest.
+  return round >= episode.round && sequence > (episode.firstRound === 0 && episode.pauses > 0 ? 2 : 1);
 }
 
 /** One refusal among accepted calls pauses nothing, unless it states a wait. */

@@ -35,19 +35,19 @@ interface FreshRefusal {
 }
 
 /** A short measurement may owe much to a burst, so each is taken to have been longer by this, or by a long pause. */
-const BURST_MS = 500;
+const BURST_MS = 550;
 /** Jitter can make a limit refuse a few calls just under its goodput. */
 const CLEARLY_UNDER = 0.95;
 /** A share that is drawn from a few refusals may be too low. It is too high if one run of accepted calls misses many. */
 const TOLERANCE = { perShare: 1.6, most: 0.8, mostMissing: 15 };
-/** A verdict ends after some time and calls, or with too many refusals. */
-const VERDICT = { ms: 150_000, calls: 1500, mostExcess: 10 };
+/** A verdict ends after some time and calls, or with more excess refusals than chance gives at its tolerance. */
+const VERDICT = { ms: 150_000, calls: 1500, leastExcess: 4, excessPerTolerance: 25 };
 
 function underVerdict(verdict: Verdict, sequence: number, now: number): NoiseTest {
   const calls = Math.max(0, sequence - verdict.sequence);
   const tolerance = Math.min(verdict.tolerance, TOLERANCE.mostMissing / calls);
   const excess = Math.max(0, verdict.excess - calls * tolerance) + 1;
-  const stands = now < verdict.until && excess < VERDICT.mostExcess;
+  const stands = now < verdict.until && excess < VERDICT.leastExcess + VERDICT.excessPerTolerance * tolerance;
   return stands ? { verdict: { ...verdict, tolerance, excess, sequence: verdict.sequence + calls } } : {};
 }
 

@@ -18,7 +18,7 @@ const RAMP = { kind: "ramp", unit: PER_CALL, burst: 0, perMs: RAMP_MS } as const
 /** The first call goes alone, so that its reply can state the limit before that is passed. */
 const WARM_UP: Limit = { ...RAMP, name: "warm-up", size: ALL, perMs: 60_000, transitMs: PROBE_MS, remoteOnly: true };
 
-/** A burst goes out in steps of a third, so that a refusal can stop it. With no limit to go by, the steps are of a half. */
+/** A burst goes out in steps of a third, so that a refusal can stop it. With no limit to go by, the first is smaller. */
 const STEPS: Limit = { ...RAMP, name: "burst steps", size: 1 / 3, burst: 4, transitMs: REFUSAL_MS, remoteOnly: true };
 
 /** Every ramp that a gate may have of its own. */
@@ -27,7 +27,7 @@ export const OWN_RAMPS: readonly Limit[] = [WARM_UP, STEPS];
 /** The ramps that a gate's remote calls pass beside its own limits. */
 export function rampsFor(definitions: readonly LimitDefinition[]): Limit[] {
   const limits = definitions.filter(({ kind }) => kind !== "budget");
-  if (limits.length === 0) return [WARM_UP, { ...STEPS, size: 1 / 2, burst: 2 }];
+  if (limits.length === 0) return [WARM_UP, { ...STEPS, burst: 2 }];
   return limits.some(({ perKey, perMs, isEven }) => !perKey && !isEven && perMs > LONG_PERIOD_MS) ? [STEPS] : [];
 }
 
