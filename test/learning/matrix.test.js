@@ -117,6 +117,11 @@ test("the first refusal of a burst is not followed by a second burst", async () 
   expect(arrivals.filter(({ isAccepted }) => !isAccepted).length).toBeLessThanOrEqual(3);
 });
 
+test("a burst's rate is measured from the calls of all workers, though few of them were refused", async () => {
+  const cell = { limit: 100, perMs: 10_000, enforcement: "log", told: 0, says: "Retry-After", durationMs: 40_000 };
+  expect((await simulate(cell)).during(12_000).used).toBeGreaterThan(0.55);
+});
+
 test("no call is lost to probing a limit per minute that states nothing", async () => {
   expect((await simulate(perMinute(180, "log", { told: 2, durationMs: 240_000 }))).lost).toBe(0);
 });

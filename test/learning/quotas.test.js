@@ -217,19 +217,19 @@ test("a quota that is no longer stated stops holding calls", async () => {
   expect(run.during(25_000).perSecond).toBeGreaterThan(95);
 });
 
-test("an upstream with no limit has 200 callers at work after eleven round trips", async () => {
-  const run = await simulate(() => ({}), { transitMs: [50, 50], replyMs: [50, 50], ms: 1200 });
-  expect(run.during(1100, 1200).accepted).toBe(200);
+test("an upstream with no limit has 200 callers at work after sixteen round trips", async () => {
+  const run = await simulate(() => ({}), { transitMs: [50, 50], replyMs: [50, 50], ms: 1700 });
+  expect(run.during(1600, 1700).accepted).toBe(200);
   expect(run.learned).toEqual([]);
 });
 
 describe.each([1, 4])("the warm-up, with %i workers", (workers) => {
   const load = { workers, callers: 16, transitMs: [25, 25] };
 
-  test("costs 16 callers three round trips", async () => {
-    const run = await simulate(() => ({}), { ...load, replyMs: [25, 25], ms: 300 });
-    const accepted = [0, 50, 100, 150, 200, 250].map((from) => run.during(from, from + 50).accepted);
-    expect(accepted).toEqual([1, 4, 6, 9, 13, 16]);
+  test("costs 16 callers under four round trips", async () => {
+    const run = await simulate(() => ({}), { ...load, replyMs: [25, 25], ms: 350 });
+    const accepted = [0, 50, 100, 150, 200, 250, 300].map((from) => run.during(from, from + 50).accepted);
+    expect(accepted).toEqual([1, 4, 5, 7, 9, 12, 16]);
   });
 
   test("waits for one slow reply only", async () => {

@@ -6,15 +6,16 @@ export interface Refusal {
   sequence: number;
   /** The stated wait, if any. */
   waitMs: number | null;
-  /** The calls that this worker has lately sent, which stand in for the store's count until it has one. */
-  recent: { calls: number; ms: number } | undefined;
+  /** This worker has just sent other calls, so a first refusal may be a stray among them. */
+  isAmongOthers: boolean;
 }
 
 /** The scope as a refusal comes in. */
 export interface Traffic {
   now: number;
-  /** The calls granted in the present round. */
+  /** The calls granted in the present round. Before any episode they are counted only from a first burst, if any. */
   admitted: number;
+  burstAt: number | undefined;
   /** The time between calls, if they are spaced. */
   gapMs: number | undefined;
 }
@@ -64,21 +65,22 @@ export function isOver(episode: Episode, { round, sequence }: Refusal): boolean 
 /** One refusal among accepted calls pauses nothing, unless it states a wait. */
 export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffic: Traffic): Episode {
   const { now, admitted, gapMs = Number.POSITIVE_INFINITY } = traffic;
+  const from = last?.reopensAt ?? traffic.burstAt;
+  const calls = from === undefined ? 0 : admitted;
   // Time in which the spacing let calls go, and none went, is no part of the run.
-  const counted = last && { calls: admitted, ms: Math.min(now - last.reopensAt, Math.max(1, admitted) * gapMs) };
-  const { calls, ms } = counted ?? refusal.recent ?? { calls: 0, ms: 0 };
+  const ms = Math.min(now - (from ?? now), Math.max(1, calls) * gapMs);
   const firstRound = last?.round ?? 0;
   const run = { round: firstRound + 1, firstRound, calls, refusals: 1, runMs: ms };
   const episode = { ...run, shutMs: 0, pauseMs: 0, pauses: 0, reopensAt: now };
-  return refusal.waitMs || (!last && calls <= 2) ? pause(episode, refusal, traffic) : episode;
+  return refusal.waitMs || (!last && !refusal.isAmongOthers) ? pause(episode, refusal, traffic) : episode;
 }
 
 /** Adds a refusal to its episode. The second one pauses the scope, and so does a refused probe or a longer wait. */
 export function extendEpisode(last: Episode, refusal: Refusal, traffic: Traffic): Episode {
-  const { round, waitMs, recent } = refusal;
+  const { round, waitMs } = refusal;
   const { now, admitted, gapMs = 0 } = traffic;
   if (round < last.firstRound) return last;
-  const episode = { ...last, calls: last.calls + (recent?.calls ?? 0), refusals: last.refusals + 1 };
+  const episode = { ...last, refusals: last.refusals + 1 };
   const isLonger = (waitMs ?? 0) > Math.max(0, last.reopensAt - now) + WAIT_ROUNDING_MS;
   if (last.pauses > 0 && round < last.round && !isLonger) return episode;
   // Time in which nobody called is no part of the episode.

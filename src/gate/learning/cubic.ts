@@ -31,9 +31,9 @@ const LIKELY_SHUT = 0.25;
 const STOP = { deepestCut: 0.5, kept: 0.8 };
 /** A long stop after no more accepted calls than this does not show a window. */
 const FEW_CALLS = 10;
-const BRIEF_SHARE = 0.1;
+const BRIEF_SHARE = 0.04;
 /** Each probe ends in refusals, so it lasts for many calls, and for several times the stop that refusals bring. */
-const PROBE = { leastMs: 600, calls: 100, stops: 8, longestMs: 100_000 };
+const PROBE = { leastMs: 600, calls: 70, stops: 6, longestMs: 100_000 };
 /** Under a stated rate there is little left to find, but a cut that proves needless should last about a minute. */
 const STATED_PROBE_MS = 40_000;
 /** The climb takes a share of the probe's time, and grows with the square of how long the plateau has held. */
@@ -42,7 +42,7 @@ const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 30_000, longestMs: 150_000
 const STEP = { ms: 200, least: 1.01, most: 1.25, usedShare: 0.6 };
 
 /** How far under its plateau the curve starts: about the error of the estimate. */
-const headroom = (weight: number) => 0.02 + 0.55 / Math.sqrt(weight);
+const headroom = (weight: number) => 0.02 + 0.65 / weight ** 0.6;
 
 /** The rate, less what is only a probe above the plateau. */
 export const believedRate = ({ rate, plateau }: RateSearch) => Math.min(rate, plateau);

@@ -15,9 +15,10 @@ import { Proposals } from "./proposals.js";
 import { believedWaitMs, followQuotas } from "./quotas.js";
 import { afterKeyRefusal, EVIDENCE_MS, isShutAlone, waitAcross } from "./reach.js";
 import type { ReportedCall } from "./reported-call.js";
+import { WARM_UP } from "./slow-start.js";
 import { keepSpacing } from "./spacing.js";
-import { isProbe, stateOf } from "./state.js";
-import { stepRate, type Throttle, throttle } from "./throttling.js";
+import { isProbe, placeOf, stateOf } from "./state.js";
+import { countBurst, stepRate, type Throttle, throttle } from "./throttling.js";
 import { TransitEstimator } from "./transit-estimator.js";
 
 /** What a permit knows when its call reports, or ends without a report. */
@@ -86,6 +87,8 @@ export class Learner {
   review(reply: Reply): void {
     this.concurrency.review(reply);
     this.proposals.review(reply);
+    if (reply.answers.some(({ hold }) => hold?.limit === WARM_UP.name))
+      this.proposals.add({ id: WHOLE_GATE, limits: [] }, reply, countBurst);
   }
 
   private refused(call: ReportedCall, feedback: Required<Feedback>, wider: Scope[], isExplained: boolean): void {
@@ -125,10 +128,8 @@ export class Learner {
 
   private throttleIn(scope: Scope, call: ReportedCall, waitMs: number | null, isExplained: boolean): Throttle {
     const { grant, latencyMs } = call;
-    const learned = grant.learned?.get(scope.id);
-    const round = stateOf(learned).episode?.round ?? 0;
-    const recent = round === 0 && scope.id === WHOLE_GATE ? this.transit.takeRecent(monotonicNow()) : undefined;
-    return { round, sequence: learned?.admitted ?? 0, waitMs, recent, latencyMs, isExplained };
+    const isAmongOthers = scope.id === WHOLE_GATE && this.transit.spellCalls > 2;
+    return { ...placeOf(grant.learned?.get(scope.id)), waitMs, isAmongOthers, latencyMs, isExplained };
   }
 
   private pause(scope: Scope, ms: number): void {

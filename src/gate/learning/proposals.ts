@@ -2,7 +2,6 @@ import { randomUUID } from "node:crypto";
 import type { Learned, Reply, Scope, Update } from "../../stores/contract.js";
 import type { Events } from "../events.js";
 import { keyOf } from "../options/keys.js";
-import type { Grant } from "../run/charges.js";
 import type { Outbox } from "../sync/outbox.js";
 import type { StoreClock } from "../sync/store-clock.js";
 import { Draft } from "./draft.js";
@@ -10,6 +9,9 @@ import { RecentMap } from "./recent-map.js";
 
 /** Edits a draft, or leaves it alone if there is nothing new. It is run again if another worker wrote first. */
 export type Change = (draft: Draft) => void;
+
+/** A grant or a reply: what the store had learned at some time. */
+type Sighting = Pick<Reply, "now" | "learned">;
 
 /** Few calls outlast this, and one that does only costs the store a proposal in vain. */
 const RECALL_MS = 30_000;
@@ -34,12 +36,12 @@ export class Proposals {
   ) {}
 
   /** The most recent knowledge of a scope, given the grant of a call that passed it. */
-  known(scope: Scope, grant: Grant): Learned | undefined {
+  known(scope: Scope, grant: Sighting): Learned | undefined {
     const latest = this.latest.get(scope.id);
     return latest && latest.at >= grant.now ? latest.known : grant.learned?.get(scope.id);
   }
 
-  add(scope: Scope, grant: Grant, change: Change): void {
+  add(scope: Scope, grant: Sighting, change: Change): void {
     const proposal = this.open.get(scope.id) ?? { scope, known: this.known(scope, grant), changes: [] };
     this.open.set(scope.id, proposal);
     proposal.changes.push(change);

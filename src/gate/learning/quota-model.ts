@@ -7,6 +7,13 @@ import type { Limit } from "../../limits/limit.js";
 import { affordableTransitMs, evenSpacing } from "../../limits/transit.js";
 import { PROBE_MS } from "./slow-start.js";
 
+/** When a call was granted, and its place in the store's count, which starts again with each round of backoff. */
+interface Place {
+  grantedAt: number;
+  round: number;
+  sequence: number;
+}
+
 export interface QuotaModel {
   name: string;
   unit: string;
@@ -23,13 +30,13 @@ export interface QuotaModel {
   endsAt: number;
   isRolling: boolean;
   /** For a short window: the call since which it has not run low, and for how many periods that may be chance. */
-  trial: { grantedAt: number; sequence: number; periods: number };
+  trial: Place & { periods: number };
   /** The window has proved to come back faster than its reset says. */
   isDisproved: boolean;
 }
 
 /** What one reply said of a quota. */
-export interface Statement extends Pick<QuotaModel, "name" | "unit" | "size"> {
+export interface Statement extends Pick<QuotaModel, "name" | "unit" | "size">, Place {
   remaining: number;
   resetMs: number;
   /** Whether the reset is the time until a bucket is full, the end of a window, or only a time to look again. */
@@ -37,9 +44,6 @@ export interface Statement extends Pick<QuotaModel, "name" | "unit" | "size"> {
   /** What the call took of the quota, and how long it waited in the gate. */
   amount: number;
   waitedMs: number;
-  /** When the call was granted, and the store's count of granted calls then. */
-  grantedAt: number;
-  sequence: number;
   latencyMs: number;
 }
 
@@ -68,7 +72,7 @@ const UNKNOWN = {
   countUntil: 0,
   endsAt: 0,
   isRolling: false,
-  trial: { grantedAt: 0, sequence: 0, periods: 0 },
+  trial: { grantedAt: 0, round: 0, sequence: 0, periods: 0 },
   isDisproved: false,
 } as const;
 
@@ -113,13 +117,14 @@ function isCountCostly({ periodMs }: QuotaModel, { size, remaining, latencyMs, w
 
 /** The reset of a small bucket is rounded up to a second, so it looks like a window. But it stays full at that rate. */
 function afterSpacedCall(model: QuotaModel, stated: Statement): QuotaModel {
-  const { size, remaining, amount, grantedAt, sequence, latencyMs } = stated;
+  const { size, remaining, amount, grantedAt, round, sequence, latencyMs } = stated;
   const { periodMs, trial, isDisproved } = model;
   const [isLow, ms] = [remaining < size / 2, grantedAt - trial.grantedAt];
   if (isDisproved || ms < (isLow ? periodMs : trial.periods * periodMs + latencyMs)) return model;
-  const isBusy = ((sequence - trial.sequence) * amount) / ms >= (BUSY * size) / periodMs;
+  const calls = sequence - (round === trial.round ? trial.sequence : 0);
+  const isBusy = (calls * amount) / ms >= (BUSY * size) / periodMs;
   if (isBusy && !isLow) return { ...model, isDisproved: true };
-  return { ...model, trial: { grantedAt, sequence, periods: TRIAL_PERIODS[isLow ? "later" : "first"] } };
+  return { ...model, trial: { grantedAt, round, sequence, periods: TRIAL_PERIODS[isLow ? "later" : "first"] } };
 }
 
 function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaModel {
@@ -130,7 +135,7 @@ function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaMo
   const isFixed = periodMs > SHORT_MS && !isRolling;
   const countTo = now + periodMs * (isFixed ? COUNTED_WINDOWS : 1);
   if (method !== "rate") {
-    const trial = { grantedAt: now, sequence: stated.sequence, periods: TRIAL_PERIODS.first };
+    const trial = { grantedAt: now, round: stated.round, sequence: stated.sequence, periods: TRIAL_PERIODS.first };
     return isCountCostly(model, stated) ? { ...model, method: "rate", since: now, countUntil: countTo, trial } : model;
   }
   if (periodMs <= SHORT_MS) return afterSpacedCall(model, stated);

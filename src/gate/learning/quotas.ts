@@ -19,7 +19,7 @@ import {
   USUAL_RESET_MS,
 } from "./quota-model.js";
 import type { ReportedCall } from "./reported-call.js";
-import { isProbe, type LearnerState, stateOf } from "./state.js";
+import { isProbe, type LearnerState, placeOf, stateOf } from "./state.js";
 import { searchFrom } from "./throttling.js";
 
 type Stated = Required<Feedback>["quotas"][number];
@@ -64,8 +64,8 @@ function statementOf(call: ReportedCall, stated: Stated): Statement | undefined 
   if (refills && size && remaining < amount) resetMs = Math.min(resetMs, (believedMs(call, stated) * size) / amount);
   const reset = typeof stated.resetMs !== "number" ? "unstated" : refills ? "refill" : "window";
   const { scope, grant, latencyMs, waitedMs } = call;
-  const granted = { grantedAt: grant.now, sequence: grant.learned?.get(scope.id)?.admitted ?? 0 };
-  return { name: nameOf(stated), unit, size, remaining, resetMs, reset, amount, waitedMs, latencyMs, ...granted };
+  const place = { grantedAt: grant.now, ...placeOf(grant.learned?.get(scope.id)) };
+  return { name: nameOf(stated), unit, size, remaining, resetMs, reset, amount, waitedMs, latencyMs, ...place };
 }
 
 /** Whether the model calls for a limit that is not in force. */

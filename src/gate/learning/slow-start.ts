@@ -16,7 +16,14 @@ const ALL = Number.MAX_SAFE_INTEGER;
 const RAMP = { kind: "ramp", unit: PER_CALL, burst: 0, perMs: RAMP_MS } as const;
 
 /** The first call goes alone, so that its reply can state the limit before that is passed. */
-const WARM_UP: Limit = { ...RAMP, name: "warm-up", size: ALL, perMs: 60_000, transitMs: PROBE_MS, remoteOnly: true };
+export const WARM_UP: Limit = {
+  ...RAMP,
+  name: "warm-up",
+  size: ALL,
+  perMs: 60_000,
+  transitMs: PROBE_MS,
+  remoteOnly: true,
+};
 
 /** A burst goes out in steps of a third, so that a refusal can stop it. With no limit to go by, the first is smaller. */
 const STEPS: Limit = { ...RAMP, name: "burst steps", size: 1 / 3, burst: 4, transitMs: REFUSAL_MS, remoteOnly: true };

@@ -8,6 +8,8 @@ import type { KeyRefusal } from "./reach.js";
 
 /** The state of each controller for one scope, shared by all workers. Times are the store's. */
 export interface LearnerState {
+  /** When a gate with no limits met a burst, and the store began to count its calls. */
+  burstAt?: number;
   episode?: Episode;
   /** How calls were going out when the episode began: in a burst that a stated rate allows, or at this pace. */
   isBurst?: boolean;
@@ -41,6 +43,11 @@ export function stateOf(learned: Learned | undefined): Readonly<LearnerState> {
 
 export function memoOf(state: LearnerState): string {
   return JSON.stringify({ ...state, version: VERSION });
+}
+
+/** The round of backoff in which a call was granted with this knowledge, and its place in the store's count. */
+export function placeOf(learned: Learned | undefined): { round: number; sequence: number } {
+  return { round: stateOf(learned).episode?.round ?? 0, sequence: learned?.admitted ?? 0 };
 }
 
 /** Whether a call that was granted with this knowledge was the first after a pause. */

@@ -26,6 +26,18 @@ const BRIEF_MS = 3500;
 /** When this many calls overdraw a stated quota, another client is racing for it. */
 const RACING_REFUSALS = 3;
 
+/** Has the store count a burst, since no one worker knows how much of it the upstream accepted. */
+export function countBurst(draft: Draft): void {
+  if (draft.state.episode || burstStart(draft) !== undefined) return;
+  draft.state.burstAt = draft.now;
+  draft.pauseAndRecount(0);
+  draft.keepFor(MEMORY_MS);
+}
+
+function burstStart({ state: { burstAt }, now }: Draft): number | undefined {
+  return burstAt !== undefined && now - burstAt < MEMORY_MS ? burstAt : undefined;
+}
+
 export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   const { state, now, admitted } = draft;
   draft.keepFor(MEMORY_MS);
@@ -45,7 +57,7 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
     if (verdict) return;
   }
 
-  const traffic = { now, admitted, gapMs: pace && 1000 / believedRate(pace) };
+  const traffic = { now, admitted, burstAt: burstStart(draft), gapMs: pace && 1000 / believedRate(pace) };
   const episode = isNew ? beginEpisode(last, refusal, traffic) : extendEpisode(last, refusal, traffic);
   state.episode = episode;
   if (episode.round !== last?.round) beginRound(draft, episode, refusal, isStated || !!state.search);

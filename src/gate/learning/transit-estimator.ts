@@ -15,7 +15,6 @@ const STALL_SHARE = 0.25;
 const LONGEST_STALL_MS = 250;
 const RECENT_MS = 2000;
 const SMOOTHING = 0.2;
-const LONGEST_SPELL_MS = 60_000;
 
 /**
  * Follows this worker's remote calls. It decides when one may count as on its way for longer than its limits can afford
@@ -28,8 +27,8 @@ export class TransitEstimator {
   private nearUntil = Number.NEGATIVE_INFINITY;
   /** How long calls would count as on their way if all were given the longer bound. */
   private meanMs: number | undefined;
-  private spellFrom = Number.NEGATIVE_INFINITY;
-  private spellCalls = 0;
+  /** The calls sent since this worker was last idle. */
+  spellCalls = 0;
 
   /** `reportMs` is how long a reply may take to become known to the store. */
   msFor(route: Route, now: number, reportMs = 0): number {
@@ -48,8 +47,7 @@ export class TransitEstimator {
   sent(now: number): void {
     const coldMs = this.coldMs(now);
     if (coldMs > 0) this.coldUntil = now + coldMs;
-    if (coldMs > 0 || now - this.spellFrom > LONGEST_SPELL_MS) [this.spellFrom, this.spellCalls] = [now, 0];
-    this.spellCalls++;
+    this.spellCalls = coldMs > 0 ? 1 : this.spellCalls + 1;
     this.sentAt = now;
   }
 
@@ -59,13 +57,6 @@ export class TransitEstimator {
     this.meanMs = this.meanMs === undefined ? ms : this.meanMs + (ms - this.meanMs) * SMOOTHING;
     this.answeredAt = now;
     this.coldUntil = 0;
-  }
-
-  /** The calls sent in the present busy spell. Each is handed out once. */
-  takeRecent(now: number): { calls: number; ms: number } | undefined {
-    const calls = this.spellCalls;
-    this.spellCalls = 0;
-    return calls > 0 ? { calls, ms: now - this.spellFrom } : undefined;
   }
 
   private coldMs(now: number): number {
