@@ -27,13 +27,12 @@ const PRIOR = { share: 0.2, mostCalls: 60 };
 const PROBE_GAIN = 0.4;
 /** The last second of a pause may be mere rounding, so only this share of it counts as time without room. */
 const LIKELY_SHUT = 0.25;
-/** A stop may be an outage, so it cuts the rate by half at most, and each later episode forgets some of it. */
-const STOP = { deepestCut: 0.5, kept: 0.8 };
+/** A stop may be an outage, so it cuts the rate by two fifths at most, and each later episode forgets some of it. */
+const STOP = { deepestCut: 0.6, kept: 0.8 };
 /** A long stop after no more accepted calls than this does not show a window. */
 const FEW_CALLS = 10;
-const BRIEF_SHARE = 0.04;
 /** Each probe ends in refusals, so it lasts for many calls, and for several times the stop that refusals bring. */
-const PROBE = { leastMs: 600, calls: 70, stops: 6, longestMs: 100_000 };
+const PROBE = { leastMs: 600, calls: 70, stops: 6, longestMs: 120_000 };
 /** Under a stated rate there is little left to find, but a cut that proves needless should last about a minute. */
 const STATED_PROBE_MS = 40_000;
 /** The climb takes a share of the probe's time, and grows with the square of how long the plateau has held. */
@@ -64,7 +63,7 @@ export function searchAt(rate: number, admitted: number, now: number, stopMs = 0
 }
 
 /** The limit lies between the goodput, which includes slower times, and the rate that was refused. */
-function plateauAfter(before: RateSearch | undefined, episode: Episode, isStated: boolean): number {
+function plateauAfter(before: RateSearch | undefined, episode: Episode): number {
   const { calls, refusals, runMs, shutMs, pauseMs } = episode;
   const accepted = Math.max(0, calls - refusals);
   const roundedMs = (1 - LIKELY_SHUT) * Math.min(pauseMs, WAIT_ROUNDING_MS);
@@ -74,15 +73,14 @@ function plateauAfter(before: RateSearch | undefined, episode: Episode, isStated
   const believed = believedRate(before);
   const prior = PRIOR.share * Math.min(before.weight, PRIOR.mostCalls + believed);
   const goodput = Math.min(before.rate, (accepted + prior) / (seconds + prior / believed));
-  // An estimate from a few seconds' calls cannot have shown a long window, so it gives way to a run that does.
-  const isBrief = !isStated && before.weight / believed < seconds * BRIEF_SHARE;
-  const showsWindow = isBrief && isLongStop(episode) && accepted > FEW_CALLS;
+  // An estimate from less than a second's calls cannot have shown a long window, so it gives way to a run that does.
+  const showsWindow = before.weight < believed && isLongStop(episode) && accepted > FEW_CALLS;
   return Math.max(goodput + PROBE_GAIN * (before.rate - believed), showsWindow ? 0 : STOP.deepestCut * before.rate);
 }
 
 /** The search that follows an episode. `before` is the one that spaced its calls, if any did. */
 export function afterEpisode(before: RateSearch | undefined, episode: Episode, isStated: boolean): RateSearch {
-  const plateau = plateauAfter(before, episode, isStated);
+  const plateau = plateauAfter(before, episode);
   // As in a Kalman filter, calls take from the estimate's variance, and a move of the estimate adds to it.
   const variance = before && 1 / (before.weight + episode.calls) + (Math.log(plateau / before.plateau) / 5) ** 2;
   const weight = variance ? 1 / variance : WEIGHT.burst;
