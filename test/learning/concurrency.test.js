@@ -66,15 +66,17 @@ test("stays near the most that a server takes before it throttles", async () => 
 
 test("follows a server that begins to throttle at a smaller load", async () => {
   const server = (load, now) => (load > (now < 10_000 ? 30 : 12) ? { ms: 5, throttled: true } : { ms: 100 });
-  const run = await simulateLoad(server, { limits: adaptive(), ms: 60_000 });
-  expect(run.during(20_000).failedShare).toBeLessThan(0.02);
-  expect(run.during(20_000).goodput).toBeGreaterThan(0.7 * 120);
+  const run = await simulateLoad(server, { limits: adaptive(1, 20), ms: 60_000 });
+  expect(run.size).toBeLessThanOrEqual(13);
+  expect(run.during(20_000).goodput).toBeGreaterThan(0.85 * 120);
 });
 
 test("a refusal that follows a step up teaches no rate", async () => {
+  const names = new Set();
+  const onGate = (gate) => gate.on("learned", ({ name }) => names.add(name));
   const server = (load) => (load > 3 ? { ms: 5, throttled: true } : { ms: 25 });
-  const run = await simulateLoad(server, { limits: adaptive(), sigma: 0.15, workers: 4, ms: 60_000 });
-  expect(run.during(20_000).goodput).toBeGreaterThan(0.85 * 120);
+  await simulateLoad(server, { limits: adaptive(), sigma: 0.15, onGate, ms: 20_000 });
+  expect([...names]).toEqual(["concurrency"]);
 });
 
 test.each([

@@ -118,8 +118,20 @@ test("the first refusal of a burst is not followed by a second burst", async () 
 });
 
 test("a burst's rate is measured from the calls of all workers, though few of them were refused", async () => {
-  const cell = { limit: 100, perMs: 10_000, enforcement: "log", told: 0, says: "Retry-After", durationMs: 40_000 };
-  expect((await simulate(cell)).during(12_000).used).toBeGreaterThan(0.55);
+  const rates = [];
+  const onGate = (gate) => gate.on("learned", ({ limit }) => rates.push(limit));
+  await simulate({
+    limit: 100,
+    perMs: 10_000,
+    enforcement: "log",
+    told: 0,
+    says: "Retry-After",
+    durationMs: 5000,
+    onGate,
+  });
+  // The search starts a third under what it measured.
+  expect(rates.at(-1)).toBeGreaterThan(5);
+  expect(rates.at(-1)).toBeLessThan(10);
 });
 
 test("no call is lost to probing a limit per minute that states nothing", async () => {

@@ -1,7 +1,7 @@
 // Slow: simulates minutes of traffic.
 import { createGate } from "headgate";
 import { describe, expect, test } from "vitest";
-import { advance, simulate, useVirtualTime } from "./simulation.js";
+import { advance, simulate, sleep, useVirtualTime } from "./simulation.js";
 import { bucket, clockWindow, fixedWindow, rollingWindow } from "./upstreams.js";
 
 useVirtualTime();
@@ -215,4 +215,49 @@ test.each([
   const isShut = (now) => now > 30_000 && now < 150_000 && (now - 30_000) % 20_000 < 15_000;
   const run = await simulate((now) => (isShut(now) ? { throttled: true } : limited(now)), { ...load, ms: 480_000 });
   expect(run.during(450_000).perSecond).toBeGreaterThan(16);
+});
+
+test.each([
+  ["twice that", { limits: ["2/s"] }],
+  ["only in tokens", { limits: ["1000000 tokens/min"], cost: { tokens: 100 } }],
+  ["not stated", {}],
+])("one call a second, with no burst, is found when the limit is %s", async (_title, load) => {
+  const run = await simulate(bucket({ limit: 1, burst: 1 }), { ...load, callers: 20, replyMs: [50, 150], ms: 600_000 });
+  expect(run.perSecond).toBeGreaterThan(0.85);
+  expect(run.lost).toBe(0);
+});
+
+test("no call is lost to a limit of one call in ten seconds", async () => {
+  const run = await simulate(bucket({ limit: 1, perMs: 10_000 }), { callers: 20, replyMs: [50, 150], ms: 600_000 });
+  expect(run.accepted).toBeGreaterThan(40);
+  expect(run.lost).toBe(0);
+});
+
+/** How long `calls` calls at once take to be accepted. */
+async function batchMs(gate, upstream, calls) {
+  const send = async (permit) => {
+    const feedback = upstream(performance.now());
+    await sleep(100);
+    permit.report(feedback);
+  };
+  const start = performance.now();
+  let left = calls;
+  for (let call = 0; call < calls; call++) void gate.run(send, { retries: 5, countFrom: "arrival" }).then(() => left--);
+  while (left > 0) await advance(100);
+  return performance.now() - start;
+}
+
+test("the quiet before a batch is no part of its rate", async () => {
+  const [gate, upstream] = [createGate(), bucket({ limit: 20, burst: 4 })];
+  await batchMs(gate, upstream, 2);
+  await advance(50_000);
+  expect(await batchMs(gate, upstream, 200)).toBeLessThan(13_000);
+});
+
+test.each([1000, 3000])("a stray that states %i ms, among a few calls, does not slow a later batch", async (waitMs) => {
+  let calls = 0;
+  const [gate, upstream] = [createGate(), () => (++calls === 3 ? { throttled: true, waitMs } : {})];
+  await batchMs(gate, upstream, 5);
+  await advance(20_000);
+  expect(await batchMs(gate, upstream, 100)).toBeLessThan(1500);
 });

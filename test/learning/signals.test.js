@@ -107,10 +107,10 @@ test("a lone refusal among successes pauses nothing, and spaces calls for only a
   expect(await statusesOf(call, 20, 20)).toHaveLength(20);
 });
 
-test("a second lone refusal, once that minute is over, spaces calls for hours", async () => {
+test("a second lone refusal, as that minute ends, spaces calls for hours", async () => {
   const gate = createGate({ limits: ["20/s"] });
   const { call } = over((index) => ([10, 30].includes(index) ? refusal() : ok()), { gate });
-  await statusesOf(call, 20, 90_000);
+  await statusesOf(call, 20, 62_000);
   await statusesOf(call, 20, 120 * MINUTE);
   expect((await gate.stats()).limits).toContainEqual(expect.objectContaining({ name: "learned spacing" }));
 });

@@ -34,6 +34,8 @@ export interface Episode {
   pauseMs: number;
   pauses: number;
   reopensAt: number;
+  /** The call that went alone before a first burst leaves a rolling window early, so one accepted call ends no stop. */
+  mayTrickle: boolean;
 }
 
 /** Most windows are a minute at most, so only after a minute does a pause grow past `usualMs`. */
@@ -58,29 +60,30 @@ function pause(episode: Episode, { waitMs }: Refusal, { now, gapMs = PAUSE.first
 
 /** Whether the upstream has accepted a call since the episode's latest reaction, so that this refusal begins another. */
 export function isOver(episode: Episode, { round, sequence }: Refusal): boolean {
-  // A gate's first call may have gone alone, and then leaves a rolling window well before the rest.
-  return round >= episode.round && sequence > (episode.firstRound === 0 && episode.pauses > 0 ? 2 : 1);
+  return round >= episode.round && sequence > (episode.mayTrickle ? 2 : 1);
 }
 
 /** One refusal among accepted calls pauses nothing, unless it states a wait. */
 export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffic: Traffic): Episode {
   const { now, admitted, gapMs = Number.POSITIVE_INFINITY } = traffic;
   const from = last?.reopensAt ?? traffic.burstAt;
-  const calls = from === undefined ? 0 : admitted;
+  // The count of a first burst leaves out the call that went alone before it.
+  const calls = from === undefined ? 0 : admitted + (last ? 0 : 1);
   // Time in which the spacing let calls go, and none went, is no part of the run.
   const ms = Math.min(now - (from ?? now), Math.max(1, calls) * gapMs);
   const firstRound = last?.round ?? 0;
   const run = { round: firstRound + 1, firstRound, calls, refusals: 1, runMs: ms };
-  const episode = { ...run, shutMs: 0, pauseMs: 0, pauses: 0, reopensAt: now };
+  const episode = { ...run, shutMs: 0, pauseMs: 0, pauses: 0, reopensAt: now, mayTrickle: !last && calls > 0 };
   return refusal.waitMs || (!last && !refusal.isAmongOthers) ? pause(episode, refusal, traffic) : episode;
 }
 
 /** Adds a refusal to its episode. The second one pauses the scope, and so does a refused probe or a longer wait. */
 export function extendEpisode(last: Episode, refusal: Refusal, traffic: Traffic): Episode {
-  const { round, waitMs } = refusal;
+  const { round, sequence, waitMs } = refusal;
   const { now, admitted, gapMs = 0 } = traffic;
   if (round < last.firstRound) return last;
-  const episode = { ...last, refusals: last.refusals + 1 };
+  const mayTrickle = last.mayTrickle && !(round >= last.round && sequence > 1);
+  const episode = { ...last, refusals: last.refusals + 1, mayTrickle };
   const isLonger = (waitMs ?? 0) > Math.max(0, last.reopensAt - now) + WAIT_ROUNDING_MS;
   if (last.pauses > 0 && round < last.round && !isLonger) return episode;
   // Time in which nobody called is no part of the episode.

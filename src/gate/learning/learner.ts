@@ -41,6 +41,7 @@ export class Learner {
   readonly proposals: Proposals;
   readonly transit = new TransitEstimator();
   private readonly concurrency: AdaptiveConcurrency;
+  private hasBacklog = false;
 
   constructor(
     private readonly outbox: Outbox,
@@ -87,6 +88,7 @@ export class Learner {
   review(reply: Reply): void {
     this.concurrency.review(reply);
     this.proposals.review(reply);
+    if (reply.answers.length > 0) this.hasBacklog = reply.answers.some(({ hold }) => hold);
     if (reply.answers.some(({ hold }) => hold?.limit === WARM_UP.name))
       this.proposals.add({ id: WHOLE_GATE, limits: [] }, reply, countBurst);
   }
@@ -129,7 +131,8 @@ export class Learner {
   private throttleIn(scope: Scope, call: ReportedCall, waitMs: number | null, isExplained: boolean): Throttle {
     const { grant, latencyMs } = call;
     const isAmongOthers = scope.id === WHOLE_GATE && this.transit.spellCalls > 2;
-    return { ...placeOf(grant.learned?.get(scope.id)), waitMs, isAmongOthers, latencyMs, isExplained };
+    const { hasBacklog } = this;
+    return { ...placeOf(grant.learned?.get(scope.id)), waitMs, isAmongOthers, hasBacklog, latencyMs, isExplained };
   }
 
   private pause(scope: Scope, ms: number): void {

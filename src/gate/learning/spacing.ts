@@ -34,8 +34,8 @@ export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
 export function spaceEvenly(draft: Draft, limit: Limit): void {
   const trialMs = (draft.pauseMs ?? 0) + TRIAL_MS;
   draft.impose(evenSpacing({ ...limit, name: SPACING }, true), trialMs);
-  // A refusal that follows its end must not pass for another stray.
-  draft.keepFor(trialMs + TRIAL_MS);
+  // A refusal straight after its end must not pass for another stray.
+  draft.keepFor(trialMs + TRIAL_MS / 10);
 }
 
 /** Many keys never come back, so a key's spacing is kept only if the key still calls a while later. */

@@ -3,7 +3,16 @@
 import { PER_CALL } from "../../limits/limit.js";
 import { evenSpacing } from "../../limits/transit.js";
 import type { Scope } from "../../stores/contract.js";
-import { beginEpisode, type Episode, extendEpisode, isLongStop, isOver, type Refusal, stopMsOf } from "./backoff.js";
+import {
+  beginEpisode,
+  type Episode,
+  extendEpisode,
+  isLongStop,
+  isOver,
+  type Refusal,
+  stopMsOf,
+  WAIT_ROUNDING_MS,
+} from "./backoff.js";
 import { afterEpisode, afterProgress, believedRate, type RateSearch, searchAt } from "./cubic.js";
 import { afterRefusal } from "./cusum.js";
 import type { Draft } from "./draft.js";
@@ -12,6 +21,8 @@ import { confirmSpacing, type StatedRate, spaceEvenly, statedRate } from "./spac
 
 export interface Throttle extends Refusal {
   latencyMs: number;
+  /** Calls wait in this worker, and would leave in another burst. */
+  hasBacklog: boolean;
   /** A quota that the gate counts down had run out, or an adaptive limit had just been raised. */
   isExplained: boolean;
 }
@@ -21,8 +32,8 @@ const RATE = "learned rate";
 const MEMORY_MS = 60_000;
 /** Unless calls were spaced, refusals further apart than this say nothing of a rate. */
 const REPEAT_MS = 10_000;
-/** An episode this brief always sets a rate. That spares a second burst, and a wrong one is soon outgrown. */
-const BRIEF_MS = 3500;
+/** A first burst is out by this time. A longer count could take in idle time, and show far too low a rate. */
+const BURST_MS = 6000;
 /** When this many calls overdraw a stated quota, another client is racing for it. */
 const RACING_REFUSALS = 3;
 
@@ -31,11 +42,11 @@ export function countBurst(draft: Draft): void {
   if (draft.state.episode || burstStart(draft) !== undefined) return;
   draft.state.burstAt = draft.now;
   draft.pauseAndRecount(0);
-  draft.keepFor(MEMORY_MS);
+  draft.keepFor(BURST_MS);
 }
 
 function burstStart({ state: { burstAt }, now }: Draft): number | undefined {
-  return burstAt !== undefined && now - burstAt < MEMORY_MS ? burstAt : undefined;
+  return burstAt !== undefined && now - burstAt < BURST_MS ? burstAt : undefined;
 }
 
 export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
@@ -66,17 +77,17 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   // Even spacing at the stated rate comes first, and then a search below it.
   if (isBurst && stated && !stated.isSpaced) spaceEvenly(draft, stated.limit);
   if (last || episode.pauses > 0) confirmSpacing(draft, scope);
-  if (isBurst) return;
-  if (pace || (!isStated && measuresRate(episode))) setSearch(draft, afterEpisode(pace, episode, isStated));
-  else draft.lift(({ name }) => name === RATE);
+  if (!isBurst && (pace || state.search || (!isStated && measuresRate(episode, refusal))))
+    setSearch(draft, afterEpisode(pace, episode, isStated));
 }
 
 /** Whether calls that nothing spaced show a rate. A long stop after only a call or two is more like an outage. */
-function measuresRate(episode: Episode): boolean {
+function measuresRate(episode: Episode, { hasBacklog }: Throttle): boolean {
   const { firstRound, calls, refusals, runMs, pauses } = episode;
-  if (calls > 0 && pauses > 0 && runMs + stopMsOf(episode) < BRIEF_MS) return true;
-  const isRepeat = firstRound > 0 && runMs < REPEAT_MS;
-  return (isRepeat || refusals > 1) && calls - refusals > (isLongStop(episode) ? 2 : 0);
+  const isRepeat = refusals > 1 || (firstRound > 0 && runMs < REPEAT_MS);
+  // After so short a stop a wrong rate is soon outgrown, which costs less than a second burst.
+  const isWorthTrying = hasBacklog && pauses > 0 && stopMsOf(episode) <= WAIT_ROUNDING_MS;
+  return (isRepeat || isWorthTrying) && calls - refusals > (isLongStop(episode) ? 2 : 0);
 }
 
 /** The slower of the search's rate and a stated one that spaces calls. */
