@@ -37,8 +37,11 @@ const PROBE = { leastMs: 600, calls: 70, stops: 6, longestMs: 120_000 };
 const STATED_PROBE_MS = 40_000;
 /** The climb takes a share of the probe's time, and grows with the square of how long the plateau has held. */
 const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 30_000, longestMs: 150_000 };
-/** The rate moves in steps, each long enough for a refusal to come back, and only while calls use a share of it. */
-const STEP = { ms: 200, least: 1.01, most: 1.25, usedShare: 0.6 };
+/**
+ * The rate moves in steps, each long enough for a refusal to come back, and only while calls use a share of it.
+ * A step of few calls may be larger, since few can be refused.
+ */
+const STEP = { ms: 200, least: 1.01, most: 1.12, usedShare: 0.6, fewCalls: 5, mostOfFew: 1.25 };
 
 /** How far under its plateau the curve starts: about the error of the estimate. */
 const headroom = (weight: number) => 0.02 + 0.65 / weight ** 0.6;
@@ -104,5 +107,8 @@ export function afterProgress(search: RateSearch, admitted: number, now: number)
   const stepped = { ...search, steppedAt: now, admitted };
   // Time in which the rate held nothing back says nothing of a higher one.
   if ((calls * 1000) / ms < STEP.usedShare * search.rate) return { ...stepped, levelAt: search.levelAt + ms };
-  return { ...stepped, rate: Math.min(rateAt(search, now), search.rate * STEP.most) };
+  return {
+    ...stepped,
+    rate: Math.min(rateAt(search, now), search.rate * (calls > STEP.fewCalls ? STEP.most : STEP.mostOfFew)),
+  };
 }
