@@ -138,6 +138,13 @@ test("no call is lost to probing a limit per minute that states nothing", async 
   expect((await simulate(perMinute(180, "log", { told: 2, durationMs: 240_000 }))).lost).toBe(0);
 });
 
+test("three callers lose no call to a limit per minute that they meet late in its window", async () => {
+  for (const seed of [1, 2, 3, 4]) {
+    const cell = perMinute(100, "log", { told: 0, callers: 3, replyMs: [200, 600], durationMs: 400_000, seed });
+    expect((await expectRun(cell, 0.7, 0.05)).lost).toBe(0);
+  }
+});
+
 describe.each([1, 20, 40])("with the store %i ms away", (ms) => {
   test.each([
     ["a window that has had to be spaced", "100/s", 0.9],

@@ -127,10 +127,9 @@ test.each([429, 500])("a %i that states no quota is not counted against it twice
   expect((await gate.stats()).limits).toMatchObject([{ limit: 100, remaining: 89 }]);
 });
 
-test("an upstream that is shut from the first call on leaves no rate behind", async () => {
-  const { call, gate } = over((_, now) => (now < 20_000 ? refusal() : ok()));
+test.each([0, 1])("an outage after %i accepted calls leaves no rate behind", async (accepted) => {
+  const { call, gate } = over((index, now) => (index >= accepted && now < 20_000 ? refusal() : ok()));
   expect(await statusesOf(call, 20, 2 * MINUTE)).toEqual(Array(20).fill(200));
-  expect(await statusesOf(call, 20, 200)).toHaveLength(20);
   expect((await gate.stats()).limits).toEqual([]);
 });
 

@@ -12,6 +12,8 @@ export interface RateSearch {
   levelAt: number;
   climbMs: number;
   probeMs: number;
+  /** The plateau is only a first guess, and calls are waiting. */
+  isHurried?: boolean;
   /** The longest recent stop, which hints at the upstream's window. */
   stopMs: number;
   /** The time and the count of granted calls at the last step. */
@@ -39,9 +41,9 @@ const STATED_PROBE_MS = 40_000;
 const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 30_000, longestMs: 150_000 };
 /**
  * The rate moves in steps, each long enough for a refusal to come back, and only while calls use a share of it.
- * A step of few calls may be larger, since few can be refused.
+ * Hurried steps are larger, since a first guess may be far too low.
  */
-const STEP = { ms: 200, least: 1.01, most: 1.12, usedShare: 0.6, fewCalls: 5, mostOfFew: 1.25 };
+const STEP = { ms: 200, least: 1.01, most: 1.12, usedShare: 0.6, mostHurried: 1.25 };
 
 /** How far under its plateau the curve starts: about the error of the estimate. */
 const headroom = (weight: number) => 0.02 + 0.65 / weight ** 0.6;
@@ -109,6 +111,6 @@ export function afterProgress(search: RateSearch, admitted: number, now: number)
   if ((calls * 1000) / ms < STEP.usedShare * search.rate) return { ...stepped, levelAt: search.levelAt + ms };
   return {
     ...stepped,
-    rate: Math.min(rateAt(search, now), search.rate * (calls > STEP.fewCalls ? STEP.most : STEP.mostOfFew)),
+    rate: Math.min(rateAt(search, now), search.rate * (search.isHurried ? STEP.mostHurried : STEP.most)),
   };
 }

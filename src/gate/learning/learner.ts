@@ -131,8 +131,17 @@ export class Learner {
   private throttleIn(scope: Scope, call: ReportedCall, waitMs: number | null, isExplained: boolean): Throttle {
     const { grant, latencyMs } = call;
     const isAmongOthers = scope.id === WHOLE_GATE && this.transit.spellCalls > 2;
-    const { hasBacklog } = this;
-    return { ...placeOf(grant.learned?.get(scope.id)), waitMs, isAmongOthers, hasBacklog, latencyMs, isExplained };
+    const busyMs = Math.max(0, monotonicNow() - this.transit.spellFrom);
+    const hasBacklog = this.hasBacklog && call.scope.id === WHOLE_GATE;
+    return {
+      ...placeOf(grant.learned?.get(scope.id)),
+      waitMs,
+      isAmongOthers,
+      hasBacklog,
+      busyMs,
+      latencyMs,
+      isExplained,
+    };
   }
 
   private pause(scope: Scope, ms: number): void {

@@ -20,7 +20,7 @@ import {
 } from "./quota-model.js";
 import type { ReportedCall } from "./reported-call.js";
 import { isProbe, type LearnerState, placeOf, stateOf } from "./state.js";
-import { searchFrom } from "./throttling.js";
+import { hurryFrom } from "./throttling.js";
 
 type Stated = Required<Feedback>["quotas"][number];
 
@@ -84,7 +84,7 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   const limit = limitOf(model, scope.limits, state.search?.plateau);
   // The search takes over from the window's rate, or the calls that it held would leave in a burst.
   if (model.isDisproved && known && draft.find(model.name) && !known.isDisproved)
-    searchFrom(draft, (1000 * model.size) / statement.amount / model.periodMs);
+    hurryFrom(draft, (1000 * model.size) / statement.amount / model.periodMs);
   const isEvicted = (name: string) => name === models[0]?.name && !state.quotas?.some((one) => one.name === name);
   const count = model.method === "rate" && model.countUntil > now ? countOf(model) : undefined;
   draft.lift(

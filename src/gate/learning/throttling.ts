@@ -21,8 +21,10 @@ import { confirmSpacing, type StatedRate, spaceEvenly, statedRate } from "./spac
 
 export interface Throttle extends Refusal {
   latencyMs: number;
-  /** Calls wait in this worker, and would leave in another burst. */
+  /** Calls with no key wait in this worker, and would leave in another burst. */
   hasBacklog: boolean;
+  /** How long this worker has been calling with no idle time. */
+  busyMs: number;
   /** A quota that the gate counts down had run out, or an adaptive limit had just been raised. */
   isExplained: boolean;
 }
@@ -32,8 +34,10 @@ const RATE = "learned rate";
 const MEMORY_MS = 60_000;
 /** Unless calls were spaced, refusals further apart than this say nothing of a rate. */
 const REPEAT_MS = 10_000;
-/** A first burst is out by this time. A longer count could take in idle time, and show far too low a rate. */
+/** A first burst is out by this time. Its count stands for longer only while calls go on, since idle time would lower the rate. */
 const BURST_MS = 6000;
+/** A long stop after no more accepted calls than this is more like an outage than a limit. */
+const FEW_CALLS = 2;
 /** When this many calls overdraw a stated quota, another client is racing for it. */
 const RACING_REFUSALS = 3;
 
@@ -42,11 +46,11 @@ export function countBurst(draft: Draft): void {
   if (draft.state.episode || burstStart(draft) !== undefined) return;
   draft.state.burstAt = draft.now;
   draft.pauseAndRecount(0);
-  draft.keepFor(BURST_MS);
+  draft.keepFor(MEMORY_MS);
 }
 
-function burstStart({ state: { burstAt }, now }: Draft): number | undefined {
-  return burstAt !== undefined && now - burstAt < BURST_MS ? burstAt : undefined;
+function burstStart({ state: { burstAt }, now }: Draft, busyMs = 0): number | undefined {
+  return burstAt !== undefined && now - burstAt < Math.min(BURST_MS + busyMs, MEMORY_MS) ? burstAt : undefined;
 }
 
 export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
@@ -64,11 +68,16 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
     state.noise = afterRefusal(state.noise ?? {}, { last, pace, sequence: refusal.sequence }, now);
     const { suspicion, verdict } = state.noise;
     // A new verdict undoes the cuts that led to it.
-    if (verdict && suspicion) searchFrom(draft, suspicion.rate, pace?.stopMs);
+    if (verdict && suspicion) setSearch(draft, searchAt(suspicion.rate, admitted, now, pace?.stopMs));
     if (verdict) return;
   }
 
-  const traffic = { now, admitted, burstAt: burstStart(draft), gapMs: pace && 1000 / believedRate(pace) };
+  const traffic = {
+    now,
+    admitted,
+    burstAt: burstStart(draft, refusal.busyMs),
+    gapMs: pace && 1000 / believedRate(pace),
+  };
   const episode = isNew ? beginEpisode(last, refusal, traffic) : extendEpisode(last, refusal, traffic);
   state.episode = episode;
   if (episode.round !== last?.round) beginRound(draft, episode, refusal, isStated || !!state.search);
@@ -77,17 +86,21 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   // Even spacing at the stated rate comes first, and then a search below it.
   if (isBurst && stated && !stated.isSpaced) spaceEvenly(draft, stated.limit);
   if (last || episode.pauses > 0) confirmSpacing(draft, scope);
-  if (!isBurst && (pace || state.search || (!isStated && measuresRate(episode, refusal))))
-    setSearch(draft, afterEpisode(pace, episode, isStated));
+  if (isBurst) return;
+  const isOutage = !pace && isLongStop(episode) && episode.calls - episode.refusals <= FEW_CALLS;
+  // A rate from the outage's first moments would only slow the recovery. If such stops repeat, they may be a slow limit.
+  if (isOutage && episode.firstRound === 0) draft.lift(({ name }) => name === RATE);
+  if (pace || (!isOutage && (state.search || (!isStated && measuresRate(episode, refusal)))))
+    setSearch(draft, { ...afterEpisode(pace, episode, isStated), isHurried: !pace && refusal.hasBacklog });
 }
 
-/** Whether calls that nothing spaced show a rate. A long stop after only a call or two is more like an outage. */
+/** Whether calls that nothing spaced show a rate. */
 function measuresRate(episode: Episode, { hasBacklog }: Throttle): boolean {
   const { firstRound, calls, refusals, runMs, pauses } = episode;
   const isRepeat = refusals > 1 || (firstRound > 0 && runMs < REPEAT_MS);
   // After so short a stop a wrong rate is soon outgrown, which costs less than a second burst.
   const isWorthTrying = hasBacklog && pauses > 0 && stopMsOf(episode) <= WAIT_ROUNDING_MS;
-  return (isRepeat || isWorthTrying) && calls - refusals > (isLongStop(episode) ? 2 : 0);
+  return (isRepeat || isWorthTrying) && calls > refusals;
 }
 
 /** The slower of the search's rate and a stated one that spaces calls. */
@@ -111,8 +124,8 @@ function setSearch(draft: Draft, search: RateSearch): void {
   draft.impose(evenSpacing(rate), Math.max(0, search.levelAt - draft.now) + Math.max(MEMORY_MS, 2 * search.probeMs));
 }
 
-export function searchFrom(draft: Draft, rate: number, stopMs?: number): void {
-  setSearch(draft, searchAt(rate, draft.admitted, draft.now, stopMs));
+export function hurryFrom(draft: Draft, rate: number): void {
+  setSearch(draft, { ...searchAt(rate, draft.admitted, draft.now), isHurried: true });
 }
 
 export function stepRate(draft: Draft): void {

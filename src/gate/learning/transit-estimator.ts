@@ -27,7 +27,8 @@ export class TransitEstimator {
   private nearUntil = Number.NEGATIVE_INFINITY;
   /** How long calls would count as on their way if all were given the longer bound. */
   private meanMs: number | undefined;
-  /** The calls sent since this worker was last idle. */
+  /** When this worker was last idle, and the calls that it has sent since. */
+  spellFrom = Number.POSITIVE_INFINITY;
   spellCalls = 0;
 
   /** `reportMs` is how long a reply may take to become known to the store. */
@@ -47,7 +48,8 @@ export class TransitEstimator {
   sent(now: number): void {
     const coldMs = this.coldMs(now);
     if (coldMs > 0) this.coldUntil = now + coldMs;
-    this.spellCalls = coldMs > 0 ? 1 : this.spellCalls + 1;
+    if (coldMs > 0) [this.spellFrom, this.spellCalls] = [now, 0];
+    this.spellCalls++;
     this.sentAt = now;
   }
 
