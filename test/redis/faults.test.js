@@ -155,6 +155,29 @@ describe.concurrent("Redis", () => {
     await fleet.judge(QUOTA);
   });
 
+  test("running calls keep their slots when the first reply after an outage is that of a repeat", async (context) => {
+    const { fleet, proxy } = await setUp(context);
+    const [holder] = await fleet.start({ ...ENDLESS, callers: 2 });
+    await until(() => fleet.log.length === 2);
+    fleet.live.delete(holder);
+    await fleet.start({});
+    await fleet.flows(5);
+    holder.signal("SIGSTOP");
+    // The holder's lease ends within the outage, while the store still has the lost reply.
+    await sleep(2500);
+    proxy.onScript = () => {
+      proxy.onScript = () => {};
+      proxy.isRefusing = true;
+      return "lose reply";
+    };
+    await sleep(4000);
+    proxy.isRefusing = false;
+    await fleet.flows(3);
+    holder.signal("SIGCONT");
+    await fleet.flows(20);
+    await fleet.judge(QUOTA);
+  });
+
   test("after a stall longer than a lease, running calls still have their slots", async (context) => {
     const { fleet, server } = await setUp(context);
     const [holder] = await fleet.start({ ...ENDLESS, callers: 2 });

@@ -156,7 +156,9 @@ export class ScriptClient {
     state.gateKeptUntil = Math.max(result.gateKeptUntil, recoveryCache.keptUntil);
     state.replyKeptUntil = result.replyKeptUntil;
     state.now = reply.now;
-    state.followsOutage = state.checksServer = false;
+    state.checksServer = false;
+    // A repeat may get the stored reply to its first copy, and then the store has not heard of the outage.
+    state.followsOutage &&= request.inDoubtSince !== undefined;
     if (result.due.length > 0) this.scopesToSweep = result.due;
     return reply;
   }
