@@ -22,6 +22,18 @@ async function underLoad(context, options, limits) {
   return site;
 }
 
+/** One worker holds two slots for good, and a busy one uses the third. */
+async function withHolder(context) {
+  const site = await setUp(context);
+  const { fleet } = site;
+  const [holder] = await fleet.start({ ...ENDLESS, callers: 2 });
+  await until(() => fleet.log.length === 2);
+  fleet.live.delete(holder);
+  await fleet.start({});
+  await fleet.flows(5);
+  return { ...site, holder };
+}
+
 describe.concurrent("workers", () => {
   test("a healthy call keeps its slot for three leases", async (context) => {
     const { fleet } = await setUp(context);
@@ -156,12 +168,7 @@ describe.concurrent("Redis", () => {
   });
 
   test("running calls keep their slots when the first reply after an outage is that of a repeat", async (context) => {
-    const { fleet, proxy } = await setUp(context);
-    const [holder] = await fleet.start({ ...ENDLESS, callers: 2 });
-    await until(() => fleet.log.length === 2);
-    fleet.live.delete(holder);
-    await fleet.start({});
-    await fleet.flows(5);
+    const { fleet, proxy, holder } = await withHolder(context);
     holder.signal("SIGSTOP");
     // The holder's lease ends within the outage, while the store still has the lost reply.
     await sleep(2500);
@@ -179,12 +186,7 @@ describe.concurrent("Redis", () => {
   });
 
   test("after a stall longer than a lease, running calls still have their slots", async (context) => {
-    const { fleet, server } = await setUp(context);
-    const [holder] = await fleet.start({ ...ENDLESS, callers: 2 });
-    await until(() => fleet.log.length === 2);
-    fleet.live.delete(holder);
-    await fleet.start({});
-    await fleet.flows(5);
+    const { fleet, server, holder } = await withHolder(context);
     server.signal("SIGSTOP");
     await sleep(LEASE_MS + 1500);
     holder.signal("SIGSTOP");

@@ -47,6 +47,7 @@ const LONG_STOP_MS = 10_000;
 
 /** How long the episode keeps calls back, to the end of its latest pause. */
 export const stopMsOf = ({ shutMs, pauseMs }: Episode) => shutMs + pauseMs;
+export const acceptedIn = ({ calls, refusals }: Episode) => Math.max(0, calls - refusals);
 export const isLongStop = (episode: Episode) => stopMsOf(episode) > LONG_STOP_MS;
 
 /** Each pause is half as long as the upstream has been shut, which bounds both the probes and the time overslept. */
@@ -58,9 +59,14 @@ function pause(episode: Episode, { waitMs }: Refusal, { now, gapMs = PAUSE.first
   return { ...episode, pauses: pauses + 1, pauseMs, reopensAt: now + pauseMs };
 }
 
-/** Whether the upstream has accepted a call since the episode's latest reaction, so that this refusal begins another. */
-export function isOver(episode: Episode, { round, sequence }: Refusal): boolean {
-  return round >= episode.round && sequence > (episode.mayTrickle ? 2 : 1);
+/** The calls that the upstream took between the episode's latest reaction and this refusal. */
+function acceptedSince(episode: Episode, { round, sequence }: Refusal): number {
+  return round >= episode.round ? Math.max(0, sequence - 1) : 0;
+}
+
+/** Whether the upstream has had room since the episode's latest reaction, so that this refusal begins another. */
+export function isOver(episode: Episode, refusal: Refusal): boolean {
+  return acceptedSince(episode, refusal) > (episode.mayTrickle ? 1 : 0);
 }
 
 /** One refusal among accepted calls pauses nothing, unless it states a wait. */
@@ -79,10 +85,10 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
 
 /** Adds a refusal to its episode. The second one pauses the scope, and so does a refused probe or a longer wait. */
 export function extendEpisode(last: Episode, refusal: Refusal, traffic: Traffic): Episode {
-  const { round, sequence, waitMs } = refusal;
+  const { round, waitMs } = refusal;
   const { now, admitted, gapMs = 0 } = traffic;
   if (round < last.firstRound) return last;
-  const mayTrickle = last.mayTrickle && !(round >= last.round && sequence > 1);
+  const mayTrickle = last.mayTrickle && acceptedSince(last, refusal) === 0;
   const episode = { ...last, refusals: last.refusals + 1, mayTrickle };
   const isLonger = (waitMs ?? 0) > Math.max(0, last.reopensAt - now) + WAIT_ROUNDING_MS;
   if (last.pauses > 0 && round < last.round && !isLonger) return episode;

@@ -1,7 +1,7 @@
 // CUBIC (RFC 9438), applied to a rate. After refusals the rate starts under what the upstream was measured to accept,
 // levels off there, and then probes above it ever faster. Rates are in calls a second.
 
-import { type Episode, isLongStop, stopMsOf, WAIT_ROUNDING_MS } from "./backoff.js";
+import { acceptedIn, type Episode, isLongStop, stopMsOf, WAIT_ROUNDING_MS } from "./backoff.js";
 
 export interface RateSearch {
   rate: number;
@@ -69,8 +69,8 @@ export function searchAt(rate: number, admitted: number, now: number, stopMs = 0
 
 /** The limit lies between the goodput, which includes slower times, and the rate that was refused. */
 function plateauAfter(before: RateSearch | undefined, episode: Episode): number {
-  const { calls, refusals, runMs, shutMs, pauseMs } = episode;
-  const accepted = Math.max(0, calls - refusals);
+  const { runMs, shutMs, pauseMs } = episode;
+  const accepted = acceptedIn(episode);
   const roundedMs = (1 - LIKELY_SHUT) * Math.min(pauseMs, WAIT_ROUNDING_MS);
   const seconds = Math.max(1, runMs + shutMs + pauseMs - roundedMs) / 1000;
   // The first estimate errs high, since the next refusals correct that sooner than a slow climb would.

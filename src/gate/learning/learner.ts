@@ -88,8 +88,10 @@ export class Learner {
   review(reply: Reply): void {
     this.concurrency.review(reply);
     this.proposals.review(reply);
-    if (reply.answers.length > 0) this.hasBacklog = reply.answers.some(({ hold }) => hold);
-    if (reply.answers.some(({ hold }) => hold?.limit === WARM_UP.name))
+    const { answers } = reply;
+    if (answers.length === 0) return;
+    this.hasBacklog = answers.some(({ hold }) => hold);
+    if (this.hasBacklog && answers.some(({ hold }) => hold?.limit === WARM_UP.name))
       this.proposals.add({ id: WHOLE_GATE, limits: [] }, reply, countBurst);
   }
 

@@ -135,8 +135,9 @@ function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaMo
   const isFixed = periodMs > SHORT_MS && !isRolling;
   const countTo = now + periodMs * (isFixed ? COUNTED_WINDOWS : 1);
   if (method !== "rate") {
+    if (!isCountCostly(model, stated)) return model;
     const trial = { grantedAt: now, round: stated.round, sequence: stated.sequence, periods: TRIAL_PERIODS.first };
-    return isCountCostly(model, stated) ? { ...model, method: "rate", since: now, countUntil: countTo, trial } : model;
+    return { ...model, method: "rate", since: now, countUntil: countTo, trial };
   }
   if (periodMs <= SHORT_MS) return afterSpacedCall(model, stated);
   const isRenewed = isFixed && !isCountCostly(model, stated) && countTo - countUntil > periodMs / 2;

@@ -83,7 +83,7 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   draft.keepFor(model.until - now);
   const limit = limitOf(model, scope.limits, state.search?.plateau);
   // The search takes over from the window's rate, or the calls that it held would leave in a burst.
-  if (model.isDisproved && known && draft.find(model.name) && !known.isDisproved)
+  if (model.isDisproved && known?.isDisproved === false && draft.find(model.name))
     hurryFrom(draft, (1000 * model.size) / statement.amount / model.periodMs);
   const isEvicted = (name: string) => name === models[0]?.name && !state.quotas?.some((one) => one.name === name);
   const count = model.method === "rate" && model.countUntil > now ? countOf(model) : undefined;

@@ -4,6 +4,7 @@ import { PER_CALL } from "../../limits/limit.js";
 import { evenSpacing } from "../../limits/transit.js";
 import type { Scope } from "../../stores/contract.js";
 import {
+  acceptedIn,
   beginEpisode,
   type Episode,
   extendEpisode,
@@ -35,9 +36,9 @@ const MEMORY_MS = 60_000;
 /** Unless calls were spaced, refusals further apart than this say nothing of a rate. */
 const REPEAT_MS = 10_000;
 /** A first burst is out by this time. Its count stands for longer only while calls go on, since idle time would lower the rate. */
-const BURST_MS = 6000;
+const FIRST_BURST_MS = 6000;
 /** A long stop after no more accepted calls than this is more like an outage than a limit. */
-const FEW_CALLS = 2;
+const CALLS_BEFORE_OUTAGE = 2;
 /** When this many calls overdraw a stated quota, another client is racing for it. */
 const RACING_REFUSALS = 3;
 
@@ -50,7 +51,7 @@ export function countBurst(draft: Draft): void {
 }
 
 function burstStart({ state: { burstAt }, now }: Draft, busyMs = 0): number | undefined {
-  return burstAt !== undefined && now - burstAt < Math.min(BURST_MS + busyMs, MEMORY_MS) ? burstAt : undefined;
+  return burstAt !== undefined && now - burstAt < Math.min(FIRST_BURST_MS + busyMs, MEMORY_MS) ? burstAt : undefined;
 }
 
 export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
@@ -87,7 +88,7 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   if (isBurst && stated && !stated.isSpaced) spaceEvenly(draft, stated.limit);
   if (last || episode.pauses > 0) confirmSpacing(draft, scope);
   if (isBurst) return;
-  const isOutage = !pace && isLongStop(episode) && episode.calls - episode.refusals <= FEW_CALLS;
+  const isOutage = !pace && isLongStop(episode) && acceptedIn(episode) <= CALLS_BEFORE_OUTAGE;
   // A rate from the outage's first moments would only slow the recovery. If such stops repeat, they may be a slow limit.
   if (isOutage && episode.firstRound === 0) draft.lift(({ name }) => name === RATE);
   if (pace || (!isOutage && (state.search || (!isStated && measuresRate(episode, refusal)))))
@@ -96,11 +97,11 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
 
 /** Whether calls that nothing spaced show a rate. */
 function measuresRate(episode: Episode, { hasBacklog }: Throttle): boolean {
-  const { firstRound, calls, refusals, runMs, pauses } = episode;
+  const { firstRound, refusals, runMs, pauses } = episode;
   const isRepeat = refusals > 1 || (firstRound > 0 && runMs < REPEAT_MS);
   // After so short a stop a wrong rate is soon outgrown, which costs less than a second burst.
   const isWorthTrying = hasBacklog && pauses > 0 && stopMsOf(episode) <= WAIT_ROUNDING_MS;
-  return (isRepeat || isWorthTrying) && calls > refusals;
+  return (isRepeat || isWorthTrying) && acceptedIn(episode) > 0;
 }
 
 /** The slower of the search's rate and a stated one that spaces calls. */
