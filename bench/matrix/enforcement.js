@@ -27,6 +27,20 @@ function fixed({ limit, perMs }) {
   };
 }
 
+/** Estimates a rolling window from the counts of two fixed ones, and states the end of the present one as its reset. */
+function counter({ limit, perMs }) {
+  let resetAt = Math.random() * perMs;
+  let [count, before] = [0, 0];
+  return (now) => {
+    while (now >= resetAt) [resetAt, count, before] = [resetAt + perMs, 0, count];
+    const carried = (before * (resetAt - now)) / perMs;
+    const isAccepted = carried + count < limit;
+    if (isAccepted) count++;
+    const remaining = Math.max(0, Math.floor(limit - carried - count));
+    return { isAccepted, size: limit, remaining, resetAt, roomAt: now + perMs / limit };
+  };
+}
+
 /** Holds a fifth of a second's calls, or 2 if that is more. */
 function bucket({ limit, perMs, burst = Math.max(2, Math.round((200 * limit) / perMs)) }) {
   const gapMs = perMs / limit;
@@ -52,4 +66,4 @@ function sliced({ limit, perMs, slices = limit >= 600 ? 60 : 6 }) {
   };
 }
 
-export const ENFORCEMENTS = { log, fixed, bucket, sliced };
+export const ENFORCEMENTS = { log, fixed, counter, bucket, sliced };

@@ -10,14 +10,29 @@ const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const between = ([least, most]) => Math.round(least + Math.random() * (most - least));
 const secondsUntil = (at, now) => String(Math.max(0, Math.ceil((at - now) / 1000)));
 
+/** An upstream's clock, whose seconds do not begin with its windows. */
+const epochMs = (at) => 1_800_000_000_300 + at;
+
+const quotaHeaders = ({ size, remaining, resetAt }, now) => [
+  ["x-ratelimit-limit", String(size)],
+  ["x-ratelimit-remaining", String(remaining)],
+  ["x-ratelimit-reset", secondsUntil(resetAt, now)],
+];
+const without = (part) => (verdict, now) => quotaHeaders(verdict, now).filter(([name]) => !name.endsWith(part));
+
 /** What an upstream says besides its status. */
 export const HEADERS = {
   nothing: () => [],
   "Retry-After": ({ isAccepted, roomAt }, now) => (isAccepted ? [] : [["retry-after", secondsUntil(roomAt, now)]]),
-  "quota headers": ({ size, remaining, resetAt }, now) => [
-    ["x-ratelimit-limit", String(size)],
-    ["x-ratelimit-remaining", String(remaining)],
-    ["x-ratelimit-reset", secondsUntil(resetAt, now)],
+  "quota headers": quotaHeaders,
+  "a quota with no reset": without("-reset"),
+  "a quota with no limit": without("-limit"),
+  "a quota on refusals only": (verdict, now) => (verdict.isAccepted ? [] : quotaHeaders(verdict, now)),
+  "a quota on half of the replies": (verdict, now) => (Math.random() < 0.5 ? quotaHeaders(verdict, now) : []),
+  "a reset in epoch seconds": (verdict, now) => [
+    ...without("-reset")(verdict, now),
+    ["x-ratelimit-reset", String(Math.ceil(epochMs(verdict.resetAt) / 1000))],
+    ["date", new Date(epochMs(now)).toUTCString()],
   ],
 };
 

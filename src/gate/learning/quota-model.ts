@@ -5,20 +5,13 @@
 
 import type { Limit } from "../../limits/limit.js";
 import { affordableTransitMs, evenSpacing } from "../../limits/transit.js";
+import { afterSpacedCall, beginTrial, TRIAL_MS, type Trial } from "./quota-trial.js";
 import { PROBE_MS } from "./slow-start.js";
+import { RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
 
-/** When a call was granted, and its place in the store's count, which starts again with each round of backoff. */
-interface Place {
-  grantedAt: number;
-  round: number;
-  sequence: number;
-}
-
-export interface QuotaModel {
-  name: string;
-  unit: string;
-  /** 0 if it is not stated. */
-  size: number;
+export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
+  /** Its size, or else the most that it has been seen to hold. */
+  capacity: number;
   method: "count" | "rate" | "refill";
   /** The length of its window, or the time that it takes to refill. */
   periodMs: number;
@@ -26,33 +19,17 @@ export interface QuotaModel {
   since: number;
   until: number;
   countUntil: number;
-  /** When the present window ends at the latest, and whether resets come more often than once a period. */
+  /** When the present window ends at the latest. */
   endsAt: number;
-  isRolling: boolean;
-  /** For a short window: the call since which it has not run low, and for how many periods that may be chance. */
-  trial: Place & { periods: number };
-  /** The window has proved to come back faster than its reset says. */
+  /** A rolling window resets more than once a period. A sliding counter opens each one with the calls of the last. */
+  window: "fixed" | "rolling" | "sliding counter";
+  trial: Trial;
+  /** The quota has proved to come back sooner than the gate can tell from its replies. */
   isDisproved: boolean;
 }
 
-/** What one reply said of a quota. */
-export interface Statement extends Pick<QuotaModel, "name" | "unit" | "size">, Place {
-  remaining: number;
-  resetMs: number;
-  /** Whether the reset is the time until a bucket is full, the end of a window, or only a time to look again. */
-  reset: "refill" | "window" | "unstated";
-  /** What the call took of the quota, and how long it waited in the gate. */
-  amount: number;
-  waitedMs: number;
-  latencyMs: number;
-}
-
-/** A reset is rounded up to a second, and may be read against a date that is rounded down to one. */
-const RESET_ROUNDING_MS = 2000;
 /** Rounding is much of a window this short. */
 const SHORT_MS = 3000;
-/** Most windows are no longer than a minute. A later reset needs more evidence. */
-export const USUAL_RESET_MS = 60_000 + RESET_ROUNDING_MS;
 /** A reply is fresh if it took less than this share of the window. */
 const FRESH = 0.04;
 /** A count outlasts the last fresh reply by this many windows, so that one slow window does not end it. */
@@ -60,19 +37,15 @@ const COUNTED_WINDOWS = 2.5;
 const MEMORY_MS = 600_000;
 /** A stated rate is confirmed once refusals show that the upstream accepts not much more. */
 const CONFIRMING = 0.7;
-/** Calls at this share of a true window's rate use more than half of it, again and again. */
-const BUSY = 0.7;
-/** Replies that show it may be slow to come, so a window that has run low once is given longer. */
-const TRIAL_PERIODS = { first: 4, later: 20 };
 
 const UNKNOWN = {
   method: "count",
+  capacity: 0,
   periodMs: 0,
   until: 0,
   countUntil: 0,
   endsAt: 0,
-  isRolling: false,
-  trial: { grantedAt: 0, round: 0, sequence: 0, periods: 0 },
+  window: "fixed",
   isDisproved: false,
 } as const;
 
@@ -97,69 +70,93 @@ function isOfLaterWindow({ endsAt }: QuotaModel, { reset, resetMs, grantedAt }: 
   return reset === "window" && grantedAt + Math.max(0, resetMs - RESET_ROUNDING_MS) > endsAt;
 }
 
+const hasEnded = ({ endsAt }: QuotaModel, { grantedAt }: Statement) => endsAt - grantedAt <= RESET_ROUNDING_MS;
+const wasHalfFull = ({ capacity }: QuotaModel, { remaining, amount }: Statement) => remaining + amount >= capacity / 2;
+
 function afterReset(model: QuotaModel, stated: Statement, now: number): QuotaModel {
   // A reset that reads 0 has been rounded down, from a second at most.
   const periodMs = windowMs(stated, model.periodMs || stated.resetMs || 1000);
   const endsAt = now + Math.min(stated.resetMs, periodMs);
-  // Against a much longer period, replies may be fresh after all.
-  const method = periodMs > model.periodMs + RESET_ROUNDING_MS ? "count" : model.method;
-  if (periodMs !== model.periodMs) return { ...model, method, periodMs, endsAt, since: now, isDisproved: false };
+  if (periodMs !== model.periodMs) {
+    const resized = {
+      ...model,
+      periodMs,
+      endsAt,
+      since: now,
+      trial: { ...model.trial, ms: TRIAL_MS.first, roundedMs: 0 },
+    };
+    // Against a much longer period, replies may be fresh after all.
+    const isAnother = periodMs > model.periodMs + RESET_ROUNDING_MS && model.window !== "sliding counter";
+    return isAnother ? { ...resized, method: "count", isDisproved: false } : resized;
+  }
   if (periodMs <= SHORT_MS || !isOfLaterWindow(model, stated)) return model;
-  if (model.isRolling || endsAt - Math.min(now, model.endsAt) > periodMs / 2) return { ...model, endsAt };
-  return { ...model, endsAt, isRolling: true, countUntil: model.since + periodMs };
+  if (model.window !== "fixed") return { ...model, endsAt };
+  if (endsAt - Math.min(now, model.endsAt) <= periodMs / 2)
+    return { ...model, endsAt, window: "rolling", countUntil: model.since + periodMs };
+  // A count would wait for the next reset, though a sliding counter has room long before that.
+  const opensLow =
+    hasEnded(model, stated) && stated.resetMs >= periodMs - RESET_ROUNDING_MS && !wasHalfFull(model, stated);
+  return opensLow
+    ? { ...model, endsAt, window: "sliding counter", method: "rate", countUntil: now }
+    : { ...model, endsAt };
 }
 
 /** Light use of a short window loses nothing to a count, and keeps its bursts. */
-function isCountCostly({ periodMs }: QuotaModel, { size, remaining, latencyMs, waitedMs }: Statement): boolean {
+function isCountCostly({ periodMs, capacity }: QuotaModel, { remaining, latencyMs, waitedMs }: Statement): boolean {
   if (periodMs > SHORT_MS) return latencyMs > periodMs * FRESH;
-  return Math.max(latencyMs, waitedMs) > periodMs || remaining <= size / 2;
-}
-
-/** The reset of a small bucket is rounded up to a second, so it looks like a window. But it stays full at that rate. */
-function afterSpacedCall(model: QuotaModel, stated: Statement): QuotaModel {
-  const { size, remaining, amount, grantedAt, round, sequence, latencyMs } = stated;
-  const { periodMs, trial, isDisproved } = model;
-  const [isLow, ms] = [remaining < size / 2, grantedAt - trial.grantedAt];
-  if (isDisproved || ms < (isLow ? periodMs : trial.periods * periodMs + latencyMs)) return model;
-  const calls = sequence - (round === trial.round ? trial.sequence : 0);
-  const isBusy = (calls * amount) / ms >= (BUSY * size) / periodMs;
-  if (isBusy && !isLow) return { ...model, isDisproved: true };
-  return { ...model, trial: { grantedAt, round, sequence, periods: TRIAL_PERIODS[isLow ? "later" : "first"] } };
+  return Math.max(latencyMs, waitedMs) > periodMs || remaining <= capacity / 2;
 }
 
 function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { method, periodMs, isRolling, countUntil } = model;
-  if (stated.size === 0 || stated.reset !== "window") return method === "count" ? model : { ...model, method: "count" };
+  const { method, periodMs, countUntil } = model;
   // A fixed window has one reset a period, and its quickest reply will do. Any other is counted only until the rate,
   // which knows nothing of what was used before it, has seen a whole window.
-  const isFixed = periodMs > SHORT_MS && !isRolling;
+  const isFixed = periodMs > SHORT_MS && model.window === "fixed";
   const countTo = now + periodMs * (isFixed ? COUNTED_WINDOWS : 1);
   if (method !== "rate") {
     if (!isCountCostly(model, stated)) return model;
-    const trial = { grantedAt: now, round: stated.round, sequence: stated.sequence, periods: TRIAL_PERIODS.first };
-    return { ...model, method: "rate", since: now, countUntil: countTo, trial };
+    return { ...model, method: "rate", since: now, countUntil: countTo, trial: beginTrial(stated, now) };
   }
-  if (periodMs <= SHORT_MS) return afterSpacedCall(model, stated);
+  if (periodMs <= SHORT_MS && !model.isDisproved) {
+    const trial = afterSpacedCall(model.trial, model, stated, now);
+    return trial === model.trial ? model : { ...model, trial: trial ?? model.trial, isDisproved: !trial };
+  }
   const isRenewed = isFixed && !isCountCostly(model, stated) && countTo - countUntil > periodMs / 2;
   return isRenewed ? { ...model, countUntil: countTo } : model;
+}
+
+/** With no reset there is no rate to go by, so the count ends once calls have waited for a quota that had room. */
+function afterRemainder(model: QuotaModel, stated: Statement): QuotaModel {
+  const isCostly = Math.max(stated.latencyMs, stated.waitedMs) >= stated.resetMs && wasHalfFull(model, stated);
+  return isCostly && !model.isDisproved && model.periodMs === 0 ? { ...model, isDisproved: true } : model;
 }
 
 /** Returns the same model if the statement brings nothing new. */
 export function afterStatement(known: QuotaModel | undefined, stated: Statement, now: number): QuotaModel {
   const { name, unit, size, resetMs, reset } = stated;
   const keepMs = Math.max(MEMORY_MS, 2 * resetMs);
-  const last = known ?? { ...UNKNOWN, name, unit, size, since: now };
-  const model = last.until < now + keepMs / 2 ? { ...last, until: now + keepMs } : last;
-  if (reset !== "refill" || size === 0) return afterWindow(afterReset(model, stated, now), stated, now);
+  const last = known ?? { ...UNKNOWN, name, unit, size, since: now, trial: beginTrial(stated, now) };
+  const capacity = size || Math.max(last.capacity, stated.remaining + stated.amount);
+  const model =
+    last.until < now + keepMs / 2 || capacity > last.capacity ? { ...last, capacity, until: now + keepMs } : last;
+  if (reset === "unstated") return afterRemainder(model, stated);
+  if (reset === "window" || size === 0) return afterWindow(afterReset(model, stated, now), stated, now);
   const periodMs = refillMs(stated, model.periodMs || 60_000);
-  return model.method === "refill" && periodMs === model.periodMs ? model : { ...model, method: "refill", periodMs };
+  return model.method === "refill" && periodMs === model.periodMs
+    ? model
+    : { ...model, method: "refill", periodMs, isDisproved: false };
 }
 
 /** Whether the statement's reset replaces an earlier one. Resets are rounded up, so a window may end before its own. */
 export function putsOffReset(model: QuotaModel, stated: Statement): boolean {
   if (model.periodMs <= SHORT_MS) return model.method === "rate";
-  const isNextWindow = isOfLaterWindow(model, stated) && model.endsAt - stated.grantedAt <= RESET_ROUNDING_MS;
-  return (model.isRolling || isNextWindow) && stated.resetMs <= USUAL_RESET_MS;
+  const isNextWindow = isOfLaterWindow(model, stated) && hasEnded(model, stated);
+  return (model.window !== "fixed" || isNextWindow) && stated.resetMs <= USUAL_RESET_MS;
+}
+
+/** The rate that the quota implies, for calls that each take `amount` of it. */
+export function callsPerSecond({ capacity, periodMs, trial }: QuotaModel, amount: number): number {
+  return (1000 * capacity) / amount / (periodMs - trial.roundedMs);
 }
 
 export function countOf({ name, unit, size }: QuotaModel): Limit {
@@ -175,15 +172,18 @@ export function limitOf(
   own: readonly Limit[],
   acceptedRate = Number.POSITIVE_INFINITY,
 ): Limit | undefined {
-  const { name, unit, size, method, periodMs: perMs, isDisproved } = model;
+  const { name, unit, capacity: size, method, isDisproved } = model;
+  const perMs = model.periodMs - model.trial.roundedMs;
+  if (isDisproved) return undefined;
   if (method === "count") return countOf(model);
+  if (method === "rate" && model.window === "sliding counter") return evenSpacing({ name, unit, size, perMs }, true);
   const isCovered = (limit: Limit) =>
     limit.unit === unit &&
     limit.kind !== "budget" &&
     limit.size * (perMs - RESET_ROUNDING_MS) <= size * limit.perMs &&
     limit.perMs > 0;
   const isConfirmed = (size * 1000) / perMs > CONFIRMING * acceptedRate;
-  if (method === "rate" && (isDisproved || (own.some(isCovered) && !isConfirmed))) return undefined;
+  if (method === "rate" && own.some(isCovered) && !isConfirmed) return undefined;
   if (method === "rate" && perMs <= SHORT_MS) return evenSpacing({ name, unit, size, perMs }, true);
   const shape =
     method === "refill" ? ({ kind: "bucket", burst: size } as const) : ({ kind: "slidingWindow", burst: 0 } as const);

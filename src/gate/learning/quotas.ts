@@ -9,18 +9,12 @@ import type { Feedback } from "../types.js";
 import { stopMsOf } from "./backoff.js";
 import type { Draft } from "./draft.js";
 import type { Proposals } from "./proposals.js";
-import {
-  afterStatement,
-  countOf,
-  limitOf,
-  putsOffReset,
-  type QuotaModel,
-  type Statement,
-  USUAL_RESET_MS,
-} from "./quota-model.js";
+import { afterStatement, callsPerSecond, countOf, limitOf, putsOffReset, type QuotaModel } from "./quota-model.js";
+import { beginTrial } from "./quota-trial.js";
 import type { ReportedCall } from "./reported-call.js";
 import { isProbe, type LearnerState, placeOf, stateOf } from "./state.js";
-import { hurryFrom } from "./throttling.js";
+import { type Statement, USUAL_RESET_MS } from "./statement.js";
+import { dropRateBelow, hurryFrom } from "./throttling.js";
 
 type Stated = Required<Feedback>["quotas"][number];
 
@@ -77,14 +71,19 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   const { state, now } = draft;
   const models = state.quotas?.filter(({ until }) => until > now) ?? [];
   const known = models.find(({ name }) => name === statement.name);
-  const model = afterStatement(known, statement, now);
-  if (model === known && !isMissing(model, scope, draft.limits, state)) return;
+  let model = afterStatement(known, statement, now);
+  // What happened before a rate was in force is no test of it.
+  if (isMissing(model, scope, draft.limits, state))
+    model = { ...model, trial: beginTrial(statement, now, model.trial.roundedMs) };
+  if (model === known) return;
   state.quotas = [...models.filter((one) => one !== known), model].slice(-MOST_QUOTAS);
   draft.keepFor(model.until - now);
-  const limit = limitOf(model, scope.limits, state.search?.plateau);
+  const isInForce = draft.limits.some(({ name, kind }) => name === model.name && kind !== "quota");
+  const limit = limitOf(model, isInForce ? [] : scope.limits, state.search?.plateau);
+  const rate = callsPerSecond(model, statement.amount);
   // The search takes over from the window's rate, or the calls that it held would leave in a burst.
-  if (model.isDisproved && known?.isDisproved === false && draft.find(model.name))
-    hurryFrom(draft, (1000 * model.size) / statement.amount / model.periodMs);
+  if (model.isDisproved && known?.isDisproved === false && model.periodMs > 0 && draft.find(model.name))
+    hurryFrom(draft, rate);
   const isEvicted = (name: string) => name === models[0]?.name && !state.quotas?.some((one) => one.name === name);
   const count = model.method === "rate" && model.countUntil > now ? countOf(model) : undefined;
   draft.lift(
@@ -92,6 +91,8 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   );
   if (count) draft.impose(count, model.countUntil - now);
   if (limit) draft.impose(limit, model.until - now);
+  // The refusals that led to a lower rate most likely came from this quota.
+  if (limit && model.method === "rate" && draft.news.has(model.name)) dropRateBelow(draft, rate);
 }
 
 function letLapse(draft: Draft, name: string): void {
@@ -120,15 +121,20 @@ export function followQuotas(
     if (!statement) continue;
     const { name, size, remaining, resetMs, amount } = statement;
     const known = models.find((one) => one.name === name);
+    // Many upstreams state a quota only when they refuse, and no reply could then keep its count.
+    if (!known && feedback.throttled) continue;
     const model = afterStatement(known, statement, now);
     if (model !== known || isMissing(model, scope, learned?.limits ?? [], stateOf(learned)))
       proposals.add(scope, grant, (draft) => adopt(draft, call, statement));
-    if (model.method === "rate" && model.countUntil <= now) continue;
+    if (model.isDisproved || (model.method === "rate" && model.countUntil <= now)) continue;
     isSpent ||= remaining < amount;
     const limit = model.method === "refill" ? limitOf(model, []) : undefined;
     charges.observe(scope, limit ?? countOf(model), {
       // A reply that outlasts its window says nothing of the present one, which calls in flight may have begun to use.
-      remaining: model.method === "rate" && call.latencyMs > model.periodMs ? Math.min(remaining, size / 2) : remaining,
+      remaining:
+        model.method === "rate" && call.latencyMs > model.periodMs
+          ? Math.min(remaining, model.capacity / 2)
+          : remaining,
       resetMs: remaining < amount ? Math.min(resetMs, believedMs(call, stated)) : resetMs,
       putsOffReset: known !== undefined && putsOffReset(known, statement),
     });
@@ -136,10 +142,8 @@ export function followQuotas(
     if (limit && known && remaining >= NEARLY_FULL * size)
       outbox.next.updates.push({ op: "settle", scope, limit, from: amount, to: 0, at: FOREVER, arrived: true });
   }
-  if (feedback.throttled || feedback.failed) {
-    charges.refundUnstatedQuotas();
-    return isSpent;
-  }
+  charges.refundUnstatedQuotas();
+  if (feedback.throttled || feedback.failed) return isSpent;
   for (const { name, since, until } of models) {
     const isLeftOut = since <= grant.now && until > now + GRACE_MS && !quotas.some((one) => nameOf(one) === name);
     if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, name));

@@ -129,6 +129,10 @@ export function hurryFrom(draft: Draft, rate: number): void {
   setSearch(draft, { ...searchAt(rate, draft.admitted, draft.now), isHurried: true });
 }
 
+export function dropRateBelow(draft: Draft, rate: number): void {
+  draft.lift(({ name, size }) => name === RATE && size < rate);
+}
+
 export function stepRate(draft: Draft): void {
   const { search } = draft.state;
   const next = search && afterProgress(search, draft.admitted, draft.now);

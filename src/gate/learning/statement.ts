@@ -1,0 +1,27 @@
+/** When a call was granted, and its place in the store's count, which starts again with each round of backoff. */
+export interface Place {
+  grantedAt: number;
+  round: number;
+  sequence: number;
+}
+
+/** What one reply said of a quota. */
+export interface Statement extends Place {
+  name: string;
+  unit: string;
+  /** 0 if it is not stated. */
+  size: number;
+  remaining: number;
+  resetMs: number;
+  /** Whether the reset is the time until a bucket is full, the end of a window, or only a time to look again. */
+  reset: "refill" | "window" | "unstated";
+  /** What the call took of the quota, and how long it waited in the gate. */
+  amount: number;
+  waitedMs: number;
+  latencyMs: number;
+}
+
+/** A reset is rounded up to a second, and may be read against a date that is rounded down to one. */
+export const RESET_ROUNDING_MS = 2000;
+/** Most windows are no longer than a minute. A later reset needs more evidence. */
+export const USUAL_RESET_MS = 60_000 + RESET_ROUNDING_MS;

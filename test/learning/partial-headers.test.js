@@ -1,0 +1,48 @@
+// Quota headers that are true but say too little must not do worse than no headers at all.
+// Slow: simulates minutes of traffic.
+import { describe, expect, test } from "vitest";
+import { simulate } from "../../bench/matrix/simulation.js";
+
+const perSecond = (limit, enforcement, more) => ({ limit, perMs: 1000, enforcement, ...more });
+const perMinute = (limit, enforcement, more) => ({ limit, perMs: 60_000, enforcement, ...more });
+const QUICK = [0, 10];
+
+async function expectRun(cell, leastUsed, mostRefused) {
+  const { used, refused, lost } = await simulate({ callers: 100, ...cell });
+  expect(used).toBeGreaterThanOrEqual(leastUsed);
+  expect(refused).toBeLessThanOrEqual(mostRefused);
+  expect(lost).toBe(0);
+}
+
+describe.each([
+  [1, 0.93, 0.015],
+  [0, 0.85, 0.03],
+])("told %i times the limit", (told, leastUsed, mostRefused) => {
+  test.each([
+    perSecond(15, "bucket", { says: "a quota with no reset" }),
+    perSecond(10, "log", { says: "a quota with no reset", replyMs: [1000, 3000] }),
+    perSecond(10, "fixed", { says: "a quota with no reset", replyMs: QUICK }),
+    perSecond(15, "bucket", { says: "a quota with no limit" }),
+    perSecond(10, "log", { says: "a quota on refusals only" }),
+    perSecond(10, "bucket", { says: "a reset in epoch seconds" }),
+    perMinute(180, "fixed", { says: "a quota on half of the replies", replyMs: QUICK }),
+    perMinute(180, "counter", { says: "quota headers", replyMs: QUICK }),
+  ])("%j", (cell) => expectRun({ ...cell, told }, leastUsed, mostRefused));
+});
+
+test.each([
+  perSecond(10, "log", { says: "a quota with no limit" }),
+  perSecond(10, "log", { says: "a reset in epoch seconds" }),
+  perSecond(5, "log", { says: "a reset in epoch seconds", replyMs: QUICK }),
+  perSecond(20, "fixed", { says: "a reset in epoch seconds" }),
+])("a window is followed with no refusal: %j", (cell) => expectRun({ ...cell, told: 0 }, 0.9, 0));
+
+test("a large bucket that states no reset is still counted down", () =>
+  expectRun(
+    perSecond(2, "bucket", { burst: 40, told: 0, says: "a quota with no reset", replyMs: [50, 250] }),
+    0.9,
+    0.01,
+  ));
+
+test("a rate that refusals have confirmed stays in force beside a limit that is too high", () =>
+  expectRun(perSecond(20, "log", { told: 2, says: "a reset in epoch seconds" }), 0.85, 0.03));
