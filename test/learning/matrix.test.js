@@ -112,6 +112,13 @@ test.each([764089, 356981, 117041])("a window of 3 is not taken for a bucket beh
   expectRun(perSecond(3, "fixed", { told: 0, says: "quota headers", replyMs: SLOW, callers: 60, seed }), 0.9, 0.01),
 );
 
+test.each([perSecond(4, "bucket", { burst: 4 }), perSecond(5, "fixed"), perSecond(5, "bucket", { burst: 5 })])(
+  "room that was saved up in a pause does not make a limit pass for random refusals: %j",
+  async (cell) => {
+    for (const seed of [1, 2, 3, 4, 5, 6]) await expectRun({ ...cell, told: 2, callers: 60, seed }, 0.85, 0.03);
+  },
+);
+
 test("the first refusal of a burst is not followed by a second burst", async () => {
   const { arrivals } = await simulate(perSecond(3, "log", { told: 0, says: "Retry-After", durationMs: 2500 }));
   expect(arrivals.filter(({ isAccepted }) => !isAccepted).length).toBeLessThanOrEqual(3);

@@ -9,6 +9,7 @@ interface Suspicion {
   calls: number;
   refusals: number;
   ms: number;
+  endedAt: number;
   goodput: number;
   rate: number;
 }
@@ -35,7 +36,9 @@ interface FreshRefusal {
 }
 
 /** A short measurement may owe much to a burst, so each is taken to have been longer by this, or by a long pause. */
-const BURST_MS = 550;
+const BURST_MS = 300;
+/** An upstream saves up room while nobody calls, so this much idle time in an episode counts towards its goodput. */
+const SAVED_MS = 1000;
 /** Jitter can make a limit refuse a few calls just under its goodput. */
 const CLEARLY_UNDER = 0.95;
 /** A share that is drawn from a few refusals may be too low. It is too high if one run of accepted calls misses many. */
@@ -57,11 +60,11 @@ export function afterRefusal(test: NoiseTest, { last, pace, sequence }: FreshRef
   if (verdict) return underVerdict(verdict, sequence, now);
   if (!pace) return {};
   if (!known || pace.rate > pace.plateau)
-    return { suspicion: { calls: 0, refusals: 0, ms: 0, goodput: 0, rate: pace.rate } };
+    return { suspicion: { calls: 0, refusals: 0, ms: 0, endedAt: last.reopensAt, goodput: 0, rate: pace.rate } };
   const [calls, refusals] = [known.calls + last.calls, known.refusals + last.refusals];
-  const ms = known.ms + last.runMs + last.shutMs + last.pauseMs;
+  const ms = known.ms + Math.min(last.reopensAt - known.endedAt, last.runMs + last.shutMs + last.pauseMs + SAVED_MS);
   const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + Math.max(BURST_MS, pace.stopMs)));
-  const suspicion = { calls, refusals, ms, goodput, rate: known.rate };
+  const suspicion = { calls, refusals, ms, endedAt: last.reopensAt, goodput, rate: known.rate };
   if (pace.rate > CLEARLY_UNDER * goodput) return { suspicion };
   const tolerance = Math.min((TOLERANCE.perShare * (refusals + 1)) / (calls + sequence), TOLERANCE.most);
   const until = now + Math.max(VERDICT.ms, (VERDICT.calls * 1000) / known.rate);
