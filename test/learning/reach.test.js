@@ -3,7 +3,7 @@ import { createGate, memoryStore } from "headgate";
 import { describe, expect, test } from "vitest";
 import { describeStores } from "../support/stores.js";
 import { advance, between, sleep, useVirtualTime } from "./simulation.js";
-import { bucket, fixedWindow } from "./upstreams.js";
+import { bucket, clockWindow, fixedWindow, rollingWindow } from "./upstreams.js";
 
 const LATER = { throttled: true, waitMs: 600_000 };
 
@@ -64,24 +64,26 @@ describeStores("a refusal's reach", ({ fleet }) => {
 describe("under load", () => {
   useVirtualTime();
 
-  /** Four workers, whose callers each use the key that `keyOf(caller)` gives. Returns every call that arrived. */
-  async function run({ callers, keyOf, upstream, limits, ms }) {
+  /** Four workers, whose callers each use the key that `keyOf(caller)` gives. Returns every call that arrived, and how many were `lost`. */
+  async function run({ callers, keyOf, upstream, limits, ms, upstreamPerKey, staggerMs = 5 }) {
     const store = memoryStore();
     const gates = Array.from({ length: 4 }, () => createGate({ name: "vendor", store, limits }));
-    const arrivals = [];
+    const arrivals = Object.assign([], { lost: 0 });
     const send = async (permit, key) => {
       await sleep(between(5, 15));
       const feedback = upstream(performance.now(), key);
       arrivals.push({ key, at: performance.now(), isRefused: feedback.throttled });
       await sleep(feedback.throttled ? 10 : between(50, 150));
       permit.report(feedback);
+      return feedback.throttled;
     };
     for (let caller = 0; caller < callers; caller++) {
       void (async () => {
-        await sleep(caller * 5);
+        await sleep(caller * staggerMs);
         for (;;) {
           const key = keyOf(caller);
-          await gates[caller % 4].run((permit) => send(permit, key), { key, retries: 5, countFrom: "arrival" });
+          const options = { key, upstreamPerKey, retries: 5, countFrom: "arrival" };
+          if (await gates[caller % 4].run((permit) => send(permit, key), options)) arrivals.lost++;
         }
       })();
     }
@@ -118,6 +120,71 @@ describe("under load", () => {
     const upstream = (_now, key) => (key < 6 ? { throttled: true, waitMs: 20_000 } : {});
     const arrivals = await run({ callers: 10, keyOf: (caller) => caller, upstream, limits: ["1000/s"], ms: 60_000 });
     expect(arrivals.filter(({ key }) => key >= 6).length / 4).toBeGreaterThan((0.9 * 60_000) / 110);
+  });
+
+  test.each([null, 5000])(
+    "six of ten tenants that are shut from the start, stating the wait %s, leave no pace behind",
+    async (waitMs) => {
+      const upstream = (_now, key) => (key < 6 ? { throttled: true, waitMs } : {});
+      const arrivals = await run({ callers: 10, keyOf: (caller) => caller, upstream, ms: 60_000, staggerMs: 0 });
+      expect(arrivals.filter(({ key, at }) => key >= 6 && at > 40_000).length / 4).toBeGreaterThan(
+        (0.9 * 20_000) / 110,
+      );
+    },
+  );
+
+  const refusedShare = (arrivals) => arrivals.filter(({ isRefused }) => isRefused).length / arrivals.length;
+
+  test("no call of 1,000 keys is lost to a limit per minute that they share, and that states nothing", async () => {
+    const limited = clockWindow({ limit: 180, perMs: 60_000, firstEndsAt: 32_000 });
+    const arrivals = await run({
+      callers: 60,
+      keyOf: anyOf1000,
+      upstream: (now) => limited(now),
+      ms: 1_200_000,
+      staggerMs: 0,
+    });
+    expect(arrivals.lost).toBe(0);
+    expect(refusedShare(arrivals)).toBeLessThan(0.03);
+    expect(arrivals.length).toBeGreaterThan(0.85 * 3600);
+  });
+
+  test.each([3, 10])("a limit that %i keys share is not taken for random refusals", async (keys) => {
+    const limited = rollingWindow({ limit: 8, perMs: 1000 });
+    const keyOf = () => Math.floor(Math.random() * keys);
+    const arrivals = await run({ callers: 100, keyOf, upstream: (now) => limited(now), ms: 300_000 });
+    expect(refusedShare(arrivals)).toBeLessThan(0.05);
+    expect(arrivals.length).toBeGreaterThan(0.85 * 2400);
+  });
+
+  test("busy tenants that each have a limit of their own each get their own rate", async () => {
+    const limited = [5, 20, 50].map((limit) => bucket({ limit, burst: 5 }));
+    const upstream = (now, key) => limited[key](now);
+    const arrivals = await run({ callers: 60, keyOf: (caller) => caller % 3, upstream, ms: 60_000 });
+    expect(arrivals.filter(({ isRefused }) => !isRefused).length / 60).toBeGreaterThan(0.85 * 75);
+    expect(refusedShare(arrivals)).toBeLessThan(0.03);
+  });
+
+  test("the two callers of each key lose no call to its limit per minute", async () => {
+    const limited = Array.from({ length: 20 }, () => fixedWindow({ limit: 60, perMs: 60_000 }));
+    const upstream = (now, key) => limited[key](now);
+    expect(
+      (await run({ callers: 40, keyOf: (caller) => caller % 20, upstream, ms: 300_000, upstreamPerKey: true })).lost,
+    ).toBe(0);
+  });
+
+  test.each([
+    [undefined, ["a1", "b1", "a1", "a2", "b2"]],
+    [true, ["a1", "a1", "b1", "a2", "b2"]],
+  ])("with upstreamPerKey %s, a throttled call is sent again in the order %j", async (upstreamPerKey, expected) => {
+    const gate = createGate({ limits: ["1/s"] });
+    const sent = [];
+    for (const name of ["a1", "b1", "a2", "b2"]) {
+      const work = (permit) => permit.report({ throttled: sent.push(name) === 1, waitMs: 10 });
+      void gate.run(work, { key: name[0], upstreamPerKey, retries: 1 });
+    }
+    await advance(10_000);
+    expect(sent).toEqual(expected);
   });
 
   test("retries of keys that share a limit still count as evidence of it", async () => {

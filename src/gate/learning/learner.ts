@@ -13,13 +13,13 @@ import { AdaptiveConcurrency, followsRaise } from "./adaptive-concurrency.js";
 import { afterProgress } from "./cubic.js";
 import { Proposals } from "./proposals.js";
 import { believedWaitMs, followQuotas } from "./quotas.js";
-import { afterKeyRefusal, EVIDENCE_MS, isShutAlone, waitAcross } from "./reach.js";
 import type { ReportedCall } from "./reported-call.js";
 import { WARM_UP } from "./slow-start.js";
 import { keepSpacing } from "./spacing.js";
-import { isProbe, placeOf, stateOf } from "./state.js";
+import { placeOf, stateOf } from "./state.js";
 import { countBurst, stepRate, type Throttle, throttle } from "./throttling.js";
 import { TransitEstimator } from "./transit-estimator.js";
+import { widen } from "./widening.js";
 
 /** What a permit knows when its call reports, or ends without a report. */
 export interface CallResult extends Omit<ReportedCall, "scope" | "cost" | "latencyMs"> {
@@ -106,28 +106,7 @@ export class Learner {
     const refusal = this.throttleIn(scope, call, waitMs, isExplained || followsRaise(call));
     this.proposals.add(scope, grant, (draft) => throttle(draft, scope, refusal));
     if (!isExplained) this.concurrency.count(call, true);
-    if (!isShutAlone(stateOf(grant.learned?.get(scope.id)))) for (const one of wider) this.widen(one, call, waitMs);
-  }
-
-  private widen(scope: Scope, call: ReportedCall, waitMs: number | null): void {
-    const refusal = this.throttleIn(scope, call, null, false);
-    const { learned } = call.grant;
-    // Only a key with no refusals of its own can test a wider pause.
-    const isTest = isProbe(learned?.get(scope.id)) && !stateOf(learned?.get(call.scope.id)).episode;
-    this.proposals.add(scope, call.grant, (draft) => {
-      const { state, now } = draft;
-      const keys = afterKeyRefusal(state.refusedKeys ?? [], {
-        scopeId: call.scope.id,
-        sequence: refusal.sequence,
-        at: now,
-      });
-      state.refusedKeys = keys;
-      draft.keepFor(EVIDENCE_MS);
-      const acrossMs = waitAcross(keys, scope.id, waitMs, isTest);
-      if (acrossMs !== undefined || state.search) throttle(draft, scope, { ...refusal, waitMs: acrossMs ?? null });
-      // The store's count has started again.
-      if (draft.pauseMs !== undefined) state.refusedKeys = keys.map((one) => ({ ...one, sequence: 0 }));
-    });
+    for (const one of wider) widen(call, one, waitMs, this.throttleIn(one, call, null, false), this.proposals);
   }
 
   private throttleIn(scope: Scope, call: ReportedCall, waitMs: number | null, isExplained: boolean): Throttle {

@@ -1,9 +1,9 @@
 // How far a refusal reaches, when the user has not said. Each scope wider than the refused call's own keeps its latest
 // refused keys, and takes a refusal as its own once several keys are refused together.
 
+import type { Learned } from "../../stores/contract.js";
 import { keyOf } from "../options/keys.js";
-import type { Episode } from "./backoff.js";
-import type { RateSearch } from "./cubic.js";
+import { isProbe, stateOf } from "./state.js";
 
 export interface KeyRefusal {
   scopeId: string;
@@ -15,28 +15,41 @@ export interface KeyRefusal {
 export const EVIDENCE_MS = 60_000;
 const MOST_KEYS = 12;
 /** So many keys are a suspicion, which a short pause tests, and so many a proof, if the last of them failed that test. */
-const SUSPICION = 3;
+export const SUSPICION = 3;
 const PROOF = 5;
-const TEST_PAUSE_MS = 1000;
+export const TEST_PAUSE_MS = 1000;
 /** Calls for each refused key, at most: under a shared limit that is overrun, and under one that is shut. */
 const CALLS_IF_OVERRUN = 10;
 const CALLS_IF_SHUT = 2;
+/** A shared limit that is overrun can refuse a key several times in a row. */
+const PAUSES_IF_SHUT = 3;
 
-/** Whether a key accounts for its own refusals: it has a rate of its own, or has stayed shut through a probe. */
-export function isShutAlone({ search, episode }: { search?: RateSearch; episode?: Episode }): boolean {
-  return search !== undefined || (episode?.pauses ?? 0) > 1;
+/** Whether a key is shut by itself: it has had no call accepted since its first refusal, or none for a while. */
+export function isShut(learned: Learned | undefined): boolean {
+  const { episode } = stateOf(learned);
+  return episode !== undefined && (episode.pauses > PAUSES_IF_SHUT || (episode.firstRound === 0 && isProbe(learned)));
+}
+
+/** Whether a key searches for a rate of its own, which accounts for a refusal now and then. */
+export function hasOwnRate(learned: Learned | undefined): boolean {
+  const { search, noise } = stateOf(learned);
+  return search !== undefined && !noise?.verdict;
 }
 
 export function afterKeyRefusal(known: readonly KeyRefusal[], refusal: KeyRefusal): KeyRefusal[] {
-  const others = known.filter(({ scopeId, at }) => scopeId !== refusal.scopeId && at > refusal.at - EVIDENCE_MS);
-  return [...others, refusal].slice(-MOST_KEYS);
+  return [...without(known, refusal.scopeId), refusal].slice(-MOST_KEYS);
 }
+
+export const without = (known: readonly KeyRefusal[], keyScopeId: string) =>
+  known.filter(({ scopeId }) => scopeId !== keyScopeId);
 
 /** Whether `keys` of the latest refusals came within few calls, and have no more in common than the scope itself. */
 function areTogether(refusals: readonly KeyRefusal[], scopeId: string, keys: number, callsEach: number): boolean {
   const latest = refusals.at(-1) as KeyRefusal;
   const near = refusals
-    .filter(({ sequence }) => Math.abs(latest.sequence - sequence) <= keys * callsEach)
+    .filter(
+      ({ sequence, at }) => at > latest.at - EVIDENCE_MS && Math.abs(latest.sequence - sequence) <= keys * callsEach,
+    )
     .map((one) => keyOf(one.scopeId));
   const [key, shared = {}] = [keyOf(latest.scopeId), keyOf(scopeId)];
   if (typeof key !== "object") return near.length >= keys;

@@ -1,6 +1,7 @@
+import { monotonicNow } from "../../common/clock.js";
 import { HeadgateError } from "../../common/errors.js";
 import { sleep } from "../../common/sleep.js";
-import type { ResolvedCallOptions } from "../options/call-options.js";
+import type { ResolvedCallOptions, RetryPlace } from "../options/call-options.js";
 import type { GatePermit } from "./permit.js";
 import type { Work } from "./work.js";
 
@@ -8,6 +9,7 @@ import type { Work } from "./work.js";
 interface Tries {
   work: Work;
   count: number;
+  firstEndedAt: number;
   /** Whether any ended other than by a throttle, so that the upstream may have done the work. */
   mayHaveWorked: boolean;
 }
@@ -19,6 +21,8 @@ const RETRIES_AT_FRONT = 3;
 const USUAL_RETRIES = 5;
 const FIRST_DELAY_MS = 250;
 const LONGEST_DELAY_MS = 64_000;
+/** Calls that were refused together come back together for their last try, before the first can use up the quota again. */
+const LAST_TRY = { afterMs: 90_000, leastDelayMs: 16_000 };
 
 /** The wait before a call's next try. Five of them outlast a limit per minute. */
 function retryDelayMs(earlierRetries: number): number {
@@ -31,11 +35,20 @@ function stepOf(earlierRetries: number, retriesLeft: number): number {
 }
 
 /** How long the call itself waits. A throttle's stated wait is not part of that, since it pauses the gate. */
-function delayAfter(feedback: GatePermit["feedback"], earlierRetries: number, retriesLeft: number): number {
-  if (!feedback?.throttled) return feedback?.waitMs ?? retryDelayMs(earlierRetries);
-  if (!feedback.waitMs) return feedback.waitMs === 0 && earlierRetries === 0 ? 0 : retryDelayMs(earlierRetries);
-  const step = stepOf(earlierRetries, retriesLeft);
+function delayAfter(feedback: GatePermit["feedback"], { count, firstEndedAt }: Tries, retriesLeft: number): number {
+  if (!feedback?.throttled) return feedback?.waitMs ?? retryDelayMs(count);
+  const step = stepOf(count, retriesLeft);
+  const untilLastTryMs = firstEndedAt + LAST_TRY.afterMs - monotonicNow();
+  if (step === USUAL_RETRIES - 1 && untilLastTryMs >= LAST_TRY.leastDelayMs) return untilLastTryMs;
+  if (!feedback.waitMs) return feedback.waitMs === 0 && count === 0 ? 0 : retryDelayMs(count);
   return step < BELIEVED_WAITS ? 0 : retryDelayMs(step);
+}
+
+/** Keys that stay shut must not make every probe of a pause that other keys share. */
+function placeAfter({ feedback, options }: GatePermit, earlierRetries: number): RetryPlace {
+  if (!feedback?.throttled) return "front";
+  if (stepOf(earlierRetries, options.retries) >= RETRIES_AT_FRONT) return "back";
+  return options.key === undefined || options.upstreamPerKey !== undefined ? "front" : "front of its key";
 }
 
 /** Runs work again when it reports `retry`. */
@@ -50,11 +63,16 @@ export class Retries {
   /** Resolves as the next try does. If that would take too long, the last outcome stands. */
   async after(permit: GatePermit, lastOutcome: () => unknown): Promise<unknown> {
     const { options, feedback, order } = permit;
-    const tries = this.tries.get(order) ?? { work: permit.work as Work, count: 0, mayHaveWorked: false };
-    const delayMs = delayAfter(feedback, tries.count, options.retries);
+    const tries = this.tries.get(order) ?? {
+      work: permit.work as Work,
+      count: 0,
+      firstEndedAt: monotonicNow(),
+      mayHaveWorked: false,
+    };
+    const delayMs = delayAfter(feedback, tries, options.retries);
     if (delayMs > permit.waitLeftMs) return lastOutcome();
     const mayHaveWorked = tries.mayHaveWorked || !feedback?.throttled || feedback.failed;
-    this.tries.set(order, { work: tries.work, count: tries.count + 1, mayHaveWorked });
+    this.tries.set(order, { ...tries, count: tries.count + 1, mayHaveWorked });
     let hasRun = false;
     const again: Work = (next) => {
       hasRun = true;
@@ -66,7 +84,7 @@ export class Retries {
         ...options,
         retries: options.retries - 1,
         maxWaitMs: permit.waitLeftMs - delayMs,
-        losesPlace: feedback?.throttled === true && stepOf(tries.count, options.retries) >= RETRIES_AT_FRONT,
+        retryPlace: placeAfter(permit, tries.count),
       };
       return await this.rejoin(optionsLeft, again, order);
     } catch (error) {

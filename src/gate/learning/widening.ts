@@ -1,0 +1,63 @@
+// Passes a key's refusal to a wider scope, as far as the evidence there says that it reaches.
+
+import type { Scope } from "../../stores/contract.js";
+import type { Draft } from "./draft.js";
+import type { Proposals } from "./proposals.js";
+import {
+  afterKeyRefusal,
+  EVIDENCE_MS,
+  hasOwnRate,
+  isShut,
+  SUSPICION,
+  TEST_PAUSE_MS,
+  waitAcross,
+  without,
+} from "./reach.js";
+import type { ReportedCall } from "./reported-call.js";
+import { isProbe, stateOf } from "./state.js";
+import { dropRateBelow, type Throttle, throttle } from "./throttling.js";
+
+/** A key that is still shut after a long wait, while others are accepted, was no evidence of a limit that they share. */
+function discountKey(draft: Draft, keyScopeId: string): void {
+  const { refusedKeys = [] } = draft.state;
+  const others = without(refusedKeys, keyScopeId);
+  if (others.length === refusedKeys.length) return;
+  draft.state.refusedKeys = others;
+  draft.keepFor(0);
+  if (others.length < SUSPICION) dropRateBelow(draft, Number.POSITIVE_INFINITY);
+}
+
+/** `refusal` is the call's as the wider scope sees it, and `waitMs` is the wait that it stated. */
+export function widen(
+  { scope: keyScope, grant }: ReportedCall,
+  scope: Scope,
+  waitMs: number | null,
+  refusal: Throttle,
+  proposals: Proposals,
+): void {
+  const ofKey = grant.learned?.get(keyScope.id);
+  // The scope would take a probe that it hears nothing of for an accepted one.
+  const wasProbe = isProbe(grant.learned?.get(scope.id));
+  if (isShut(ofKey) && !wasProbe) {
+    if ((waitMs ?? 0) > TEST_PAUSE_MS) proposals.add(scope, grant, (draft) => discountKey(draft, keyScope.id));
+    return;
+  }
+  // Only a key with no refusals of its own can test a wider pause.
+  const isTest = wasProbe && !stateOf(ofKey).episode;
+  const tellsOfRate = wasProbe || !hasOwnRate(ofKey);
+  proposals.add(scope, grant, (draft) => {
+    const { state, now } = draft;
+    const keys = afterKeyRefusal(state.refusedKeys ?? [], {
+      scopeId: keyScope.id,
+      sequence: refusal.sequence,
+      at: now,
+    });
+    state.refusedKeys = keys;
+    draft.keepFor(EVIDENCE_MS);
+    const acrossMs = waitAcross(keys, scope.id, waitMs, isTest);
+    if (acrossMs !== undefined || (state.search && tellsOfRate))
+      throttle(draft, scope, { ...refusal, waitMs: acrossMs ?? null });
+    // The store's count has started again.
+    if (draft.pauseMs !== undefined) state.refusedKeys = keys.map((one) => ({ ...one, sequence: 0 }));
+  });
+}
