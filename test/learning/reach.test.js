@@ -180,7 +180,11 @@ describe("under load", () => {
     const gate = createGate({ limits: ["1/s"] });
     const sent = [];
     for (const name of ["a1", "b1", "a2", "b2"]) {
-      const work = (permit) => permit.report({ throttled: sent.push(name) === 1, waitMs: 10 });
+      const work = async (permit) => {
+        const throttled = sent.push(name) === 1;
+        await sleep(10);
+        permit.report({ throttled, waitMs: 10 });
+      };
       void gate.run(work, { key: name[0], upstreamPerKey, retries: 1 });
     }
     await advance(10_000);
