@@ -1,4 +1,4 @@
-import { simulate } from "./matrix/simulation.js";
+import { HEADERS, simulate } from "./matrix/simulation.js";
 import { seededRandom } from "./matrix/virtual-clock.js";
 import { median, percent, table } from "./support/report.js";
 
@@ -22,6 +22,10 @@ const AXES = {
   ],
   says: ["nothing", "Retry-After", "quota headers"],
 };
+const PARTIAL_HEADERS = {
+  enforcement: [...AXES.enforcement, "counter"],
+  says: Object.keys(HEADERS).filter((says) => !AXES.says.includes(says)),
+};
 const TOLD = { used: 0.93, refused: 0.015 };
 const UNTOLD = { used: 0.85, refused: 0.03 };
 
@@ -38,6 +42,8 @@ export const GROUPS = [
   { title: "Nothing", given: { told: 0 }, target: UNTOLD },
   { title: "The published limit; 5% refused at random", given: { randomShare: 0.05 }, target: UNTOLD, share: 0.5 },
   { title: "The published limit; 20% refused at random", given: { randomShare: 0.2 }, target: UNTOLD, share: 0.5 },
+  { title: "The published limit; partial headers", given: {}, target: TOLD, share: 0.3, axes: PARTIAL_HEADERS },
+  { title: "Nothing; partial headers", given: { told: 0 }, target: UNTOLD, share: 0.3, axes: PARTIAL_HEADERS },
 ];
 
 /** The README's rows. */
@@ -56,9 +62,9 @@ export const HEADLINES = {
   "40/s, and 20% refused at random": { enforcement: "log", limit: 40, perMs: 1000, randomShare: 0.2 },
 };
 
-function cellsOf({ given, share = 1 }, random) {
+function cellsOf({ given, share = 1, axes }, random) {
   let cells = RATES;
-  for (const [axis, values] of Object.entries(AXES))
+  for (const [axis, values] of Object.entries({ ...AXES, ...axes }))
     cells = cells.flatMap((cell) => values.map((value) => ({ ...cell, [axis]: value })));
   return cells
     .filter((cell) => (cell.enforcement !== "sliced" || cell.perMs > 1000) && random() < cell.share * share)

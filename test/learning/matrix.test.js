@@ -119,6 +119,20 @@ test.each([perSecond(4, "bucket", { burst: 4 }), perSecond(5, "fixed"), perSecon
   },
 );
 
+test.each([
+  [0.05, 0.08],
+  [0.2, 0.2],
+])(
+  "a limit that is not stated is not overrun again and again beside a share of %d refused at random",
+  async (randomShare, most) => {
+    const runs = [];
+    for (const seed of [1, 2, 3, 4]) runs.push(await simulate(perSecond(15, "log", { told: 0, randomShare, seed })));
+    const mean = (figure) => runs.reduce((sum, run) => sum + run[figure], 0) / runs.length;
+    expect(mean("refused")).toBeLessThan(most);
+    expect(mean("used")).toBeGreaterThan(0.7);
+  },
+);
+
 test("the first refusal of a burst is not followed by a second burst", async () => {
   const { arrivals } = await simulate(perSecond(3, "log", { told: 0, says: "Retry-After", durationMs: 2500 }));
   expect(arrivals.filter(({ isAccepted }) => !isAccepted).length).toBeLessThanOrEqual(3);

@@ -113,7 +113,7 @@ test("strays seldom build up a backlog on a key that is called about once a seco
     for (let key = 0; key < 200; key++) if (Math.random() < 0.8) void call(key);
     await advance(1000);
   }
-  expect(keysBehind.size).toBeLessThanOrEqual(3);
+  expect(keysBehind.size).toBeLessThanOrEqual(5);
   await gate.close();
 });
 

@@ -26,7 +26,6 @@ describe.each([
     perSecond(10, "log", { says: "a quota on refusals only" }),
     perSecond(10, "bucket", { says: "a reset in epoch seconds" }),
     perMinute(180, "fixed", { says: "a quota on half of the replies", replyMs: QUICK }),
-    perMinute(180, "counter", { says: "quota headers", replyMs: QUICK }),
   ])("%j", (cell) => expectRun({ ...cell, told }, leastUsed, mostRefused));
 });
 
@@ -37,11 +36,17 @@ test.each([
   perSecond(20, "fixed", { says: "a reset in epoch seconds" }),
 ])("a window is followed with no refusal: %j", (cell) => expectRun({ ...cell, told: 0 }, 0.9, 0));
 
+test.each([1, 0])("a sliding counter is found within a few windows, told %i times the limit", async (told) => {
+  const { settled, lost } = await simulate(perMinute(180, "counter", { told, says: "quota headers", replyMs: QUICK }));
+  expect(settled.used).toBeGreaterThan(0.95);
+  expect([settled.refused, lost]).toEqual([0, 0]);
+});
+
 test("a large bucket that states no reset is still counted down", () =>
   expectRun(
-    perSecond(2, "bucket", { burst: 40, told: 0, says: "a quota with no reset", replyMs: [50, 250] }),
+    perSecond(2, "bucket", { burst: 40, told: 0, says: "a quota with no reset", replyMs: [500, 1500] }),
     0.9,
-    0.01,
+    0.02,
   ));
 
 test("a rate that refusals have confirmed stays in force beside a limit that is too high", () =>

@@ -202,6 +202,45 @@ test("a costly call that is answered just after a reset does not use up the new 
   expect(await gate.tryAcquire({ cost: { tokens: 600 } })).not.toBeNull();
 });
 
+test("an empty quota of no stated size, which a call does not use, holds the next call until its reset", async () => {
+  const gate = createGate();
+  const quotas = [{ unit: "tokens", remaining: 0, resetMs: 2000 }];
+  await gate.run((permit) => permit.report({ quotas }), { cost: { tokens: 0 } });
+  const next = gate.run(() => "ran", { cost: { tokens: 1 }, maxWait: 3000 });
+  await advance(3000);
+  expect(await next).toBe("ran");
+});
+
+test("one wild remainder of a quota with no stated size is soon put right", async () => {
+  const limited = fixedWindow({ limit: 20, perMs: 1000, headers: "seconds" });
+  const wild = [5000];
+  const upstream = (now) => {
+    const {
+      quotas: [quota],
+      ...reply
+    } = limited(now);
+    return {
+      ...reply,
+      quotas: [{ ...quota, limit: null, remaining: (now > 10_000 && wild.pop()) || quota.remaining }],
+    };
+  };
+  const settled = (await simulate(upstream, { callers: 50, replyMs: [50, 150], ms: 60_000 })).during(20_000);
+  expect(settled.refused).toBe(0);
+  expect(settled.perSecond).toBeGreaterThan(18);
+});
+
+test("another client that takes most of each window as it opens does not pass for a sliding counter", async () => {
+  const limited = fixedWindow({ ...WINDOW, limit: 100 });
+  const upstream = (now) => {
+    const reply = limited(now);
+    if (reply.quotas[0].remaining !== 99) return reply;
+    for (let call = 1; call < 90; call++) limited(now);
+    return limited(now);
+  };
+  const run = await simulate(upstream, { ms: 100_000 });
+  expect([run.refused, run.accepted]).toEqual([0, 100]);
+});
+
 test("the user's own limit holds when the upstream would allow more", async () => {
   const run = await simulate(fixedWindow(WINDOW), { limits: ["50/10s"], ms: 30_000 });
   expect(run.accepted).toBe(150);

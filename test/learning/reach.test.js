@@ -173,22 +173,32 @@ describe("under load", () => {
     ).toBe(0);
   });
 
-  test.each([
-    [undefined, ["a1", "b1", "a1", "a2", "b2"]],
-    [true, ["a1", "a1", "b1", "a2", "b2"]],
-  ])("with upstreamPerKey %s, a throttled call is sent again in the order %j", async (upstreamPerKey, expected) => {
+  test("calls that are sent again do not hide a shared limit from many callers", async () => {
+    const limited = bucket({ limit: 6 });
+    const arrivals = await run({
+      callers: 400,
+      keyOf: anyOf1000,
+      upstream: (now) => limited(now),
+      ms: 120_000,
+      staggerMs: 0,
+    });
+    expect(arrivals.lost).toBe(0);
+    expect(refusedShare(arrivals)).toBeLessThan(0.05);
+  });
+
+  test("a refused call goes before the calls of other keys while they share no pause", async () => {
     const gate = createGate({ limits: ["1/s"] });
     const sent = [];
-    for (const name of ["a1", "b1", "a2", "b2"]) {
+    for (const key of ["a", "b", "c"]) {
       const work = async (permit) => {
-        const throttled = sent.push(name) === 1;
+        const throttled = sent.push(key) === 1;
         await sleep(10);
         permit.report({ throttled, waitMs: 10 });
       };
-      void gate.run(work, { key: name[0], upstreamPerKey, retries: 1 });
+      void gate.run(work, { key, retries: 1 });
     }
     await advance(10_000);
-    expect(sent).toEqual(expected);
+    expect(sent).toEqual(["a", "a", "b", "c"]);
   });
 
   test("retries of keys that share a limit still count as evidence of it", async () => {

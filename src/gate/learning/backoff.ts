@@ -10,12 +10,18 @@ export interface Refusal {
   isAmongOthers: boolean;
 }
 
+/** When a gate with no limits met a burst, just after the call that went alone, and the store's count by then. */
+export interface Burst {
+  at: number;
+  admitted: number;
+}
+
 /** The scope as a refusal comes in. */
 export interface Traffic {
   now: number;
   /** The calls granted in the present round. Before any episode they are counted only from a first burst, if any. */
   admitted: number;
-  burstAt: number | undefined;
+  burst: Burst | undefined;
   /** The time between calls, if they are spaced. */
   gapMs: number | undefined;
 }
@@ -28,6 +34,8 @@ export interface Episode {
   firstRound: number;
   calls: number;
   refusals: number;
+  /** Refusals since its latest reaction that keys were taken to account for. They call for none, but were not accepted. */
+  excused: number;
   /** How long the run lasted, how long the upstream was then seen to stay shut, and the latest pause. */
   runMs: number;
   shutMs: number;
@@ -61,7 +69,7 @@ function pause(episode: Episode, { waitMs }: Refusal, { now, gapMs = PAUSE.first
 
 /** The calls that the upstream took between the episode's latest reaction and this refusal. */
 function acceptedSince(episode: Episode, { round, sequence }: Refusal): number {
-  return round >= episode.round ? Math.max(0, sequence - 1) : 0;
+  return round >= episode.round ? Math.max(0, sequence - 1 - episode.excused) : 0;
 }
 
 /** Whether the upstream has had room since the episode's latest reaction, so that this refusal begins another. */
@@ -71,14 +79,13 @@ export function isOver(episode: Episode, refusal: Refusal): boolean {
 
 /** One refusal among accepted calls pauses nothing, unless it states a wait. */
 export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffic: Traffic): Episode {
-  const { now, admitted, gapMs = Number.POSITIVE_INFINITY } = traffic;
-  const from = last?.reopensAt ?? traffic.burstAt;
-  // The count of a first burst leaves out the call that went alone before it.
-  const calls = from === undefined ? 0 : admitted + (last ? 0 : 1);
+  const { now, admitted, burst, gapMs = Number.POSITIVE_INFINITY } = traffic;
+  const from = last?.reopensAt ?? burst?.at;
+  const calls = last ? admitted : burst ? admitted - burst.admitted + 1 : 0;
   // Time in which the spacing let calls go, and none went, is no part of the run.
   const ms = Math.min(now - (from ?? now), Math.max(1, calls) * gapMs);
   const firstRound = last?.round ?? 0;
-  const run = { round: firstRound + 1, firstRound, calls, refusals: 1, runMs: ms };
+  const run = { round: firstRound + 1, firstRound, calls, refusals: 1 + (last?.excused ?? 0), excused: 0, runMs: ms };
   const episode = { ...run, shutMs: 0, pauseMs: 0, pauses: 0, reopensAt: now, mayTrickle: !last && calls > 0 };
   return refusal.waitMs || (!last && !refusal.isAmongOthers) ? pause(episode, refusal, traffic) : episode;
 }
@@ -94,5 +101,6 @@ export function extendEpisode(last: Episode, refusal: Refusal, traffic: Traffic)
   if (last.pauses > 0 && round < last.round && !isLonger) return episode;
   // Time in which nobody called is no part of the episode.
   const shutMs = stopMsOf(last) + Math.min(now - last.reopensAt, gapMs + WAIT_ROUNDING_MS);
-  return pause({ ...episode, round: last.round + 1, calls: episode.calls + admitted, shutMs }, refusal, traffic);
+  const counts = { calls: episode.calls + admitted, refusals: episode.refusals + last.excused, excused: 0 };
+  return pause({ ...episode, ...counts, round: last.round + 1, shutMs }, refusal, traffic);
 }

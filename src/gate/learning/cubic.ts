@@ -35,8 +35,8 @@ const STOP = { deepestCut: 0.6, kept: 0.8 };
 const FEW_CALLS = 10;
 /** Each probe ends in refusals, so it lasts for many calls, and for several times the stop that refusals bring. */
 const PROBE = { leastMs: 600, calls: 70, stops: 6, longestMs: 120_000 };
-/** Under a stated rate there is little left to find, but a cut that proves needless should last about a minute. */
-const STATED_PROBE_MS = 40_000;
+/** Near a known limit there is little left to find, but a cut that proves needless should last about a minute. */
+const NEAR_LIMIT_PROBE_MS = 40_000;
 /** The climb takes a share of the probe's time, and grows with the square of how long the plateau has held. */
 const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 30_000, longestMs: 150_000 };
 /**
@@ -62,8 +62,12 @@ function probeMsFor(stopMs: number, leastMs: number): number {
 }
 
 /** A search that stands at a rate which no refusal has measured, and is about to probe above it. */
-export function searchAt(rate: number, admitted: number, now: number, stopMs = 0): RateSearch {
-  const curve = { levelAt: now, climbMs: 0, probeMs: probeMsFor(stopMs, PROBE.leastMs) };
+export function searchAt(rate: number, admitted: number, now: number, stopMs = 0, isNearLimit = false): RateSearch {
+  const curve = {
+    levelAt: now,
+    climbMs: 0,
+    probeMs: probeMsFor(stopMs, isNearLimit ? NEAR_LIMIT_PROBE_MS : PROBE.leastMs),
+  };
   return { rate, plateau: rate, weight: WEIGHT.stated + rate, ...curve, stopMs, steppedAt: now, admitted };
 }
 
@@ -93,7 +97,7 @@ export function afterEpisode(before: RateSearch | undefined, episode: Episode, i
   const gapMs = 1000 / plateau;
   // A burst's estimate may be far too low, so only a long window slows the climb from there.
   const probeMs = before
-    ? probeMsFor(stopMs, isStated ? STATED_PROBE_MS : PROBE.leastMs + PROBE.calls * gapMs)
+    ? probeMsFor(stopMs, isStated ? NEAR_LIMIT_PROBE_MS : PROBE.leastMs + PROBE.calls * gapMs)
     : probeMsFor(stopMs - WAIT_ROUNDING_MS, PROBE.leastMs);
   const steadyMs = (weight * gapMs) ** 2 / CLIMB.steadyMs;
   const climbMs = Math.min(Math.min(CLIMB.share * probeMs, CLIMB.mostMs) + steadyMs, CLIMB.longestMs);

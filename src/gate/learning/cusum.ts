@@ -21,11 +21,15 @@ interface Verdict {
   /** Refusals beyond the tolerance, as of this count of granted calls. */
   excess: number;
   sequence: number;
+  /** The pace when there last was no excess. */
+  rate: number;
 }
 
 export interface NoiseTest {
   suspicion?: Suspicion;
   verdict?: Verdict;
+  /** If excess refusals ended the last verdict, there is a limit as well. This is the goodput at which they began. */
+  ceiling?: number | undefined;
 }
 
 /** A refusal among accepted calls. `last` is the episode before it, and `pace` what spaced the calls since. */
@@ -33,6 +37,8 @@ interface FreshRefusal {
   last: Episode;
   pace: RateSearch | undefined;
   sequence: number;
+  /** A stated rate holds the pace, so excess refusals are more likely chance than a limit. */
+  isStated: boolean;
 }
 
 /** A short measurement may owe much to a burst, so each is taken to have been longer by this, or by a long pause. */
@@ -46,27 +52,35 @@ const TOLERANCE = { perShare: 1.6, most: 0.8, mostMissing: 15 };
 /** A verdict ends after some time and calls, or with more excess refusals than chance gives at its tolerance. */
 const VERDICT = { ms: 150_000, calls: 1500, leastExcess: 4, excessPerTolerance: 25 };
 
-function underVerdict(verdict: Verdict, sequence: number, now: number): NoiseTest {
+function underVerdict(verdict: Verdict, { pace, sequence, isStated }: FreshRefusal, now: number): NoiseTest {
+  if (now >= verdict.until) return {};
   const calls = Math.max(0, sequence - verdict.sequence);
   const tolerance = Math.min(verdict.tolerance, TOLERANCE.mostMissing / calls);
   const excess = Math.max(0, verdict.excess - calls * tolerance) + 1;
-  const stands = now < verdict.until && excess < VERDICT.leastExcess + VERDICT.excessPerTolerance * tolerance;
-  return stands ? { verdict: { ...verdict, tolerance, excess, sequence: verdict.sequence + calls } } : {};
+  const rate = excess === 1 && pace ? pace.rate : verdict.rate;
+  if (excess >= VERDICT.leastExcess + VERDICT.excessPerTolerance * tolerance)
+    return isStated ? {} : { ceiling: rate * (1 - tolerance) };
+  return { verdict: { ...verdict, tolerance, excess, sequence: verdict.sequence + calls, rate } };
 }
 
-/** A new verdict comes with the suspicion that led to it. */
-export function afterRefusal(test: NoiseTest, { last, pace, sequence }: FreshRefusal, now: number): NoiseTest {
-  const { suspicion: known, verdict } = test;
-  if (verdict) return underVerdict(verdict, sequence, now);
+/** A new verdict comes with the suspicion that led to it. Its rate is the one to go back to. */
+export function afterRefusal(test: NoiseTest, refusal: FreshRefusal, now: number): NoiseTest {
+  const { last, pace, sequence } = refusal;
+  const { suspicion: known, verdict, ceiling } = test;
+  if (verdict) return underVerdict(verdict, refusal, now);
   if (!pace) return {};
   if (!known || pace.rate > pace.plateau)
-    return { suspicion: { calls: 0, refusals: 0, ms: 0, endedAt: last.reopensAt, goodput: 0, rate: pace.rate } };
+    return {
+      ceiling,
+      suspicion: { calls: 0, refusals: 0, ms: 0, endedAt: last.reopensAt, goodput: 0, rate: pace.rate },
+    };
   const [calls, refusals] = [known.calls + last.calls, known.refusals + last.refusals];
   const ms = known.ms + Math.min(last.reopensAt - known.endedAt, last.runMs + last.shutMs + last.pauseMs + SAVED_MS);
   const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + Math.max(BURST_MS, pace.stopMs)));
   const suspicion = { calls, refusals, ms, endedAt: last.reopensAt, goodput, rate: known.rate };
-  if (pace.rate > CLEARLY_UNDER * goodput) return { suspicion };
+  if (pace.rate > CLEARLY_UNDER * goodput) return { ceiling, suspicion };
   const tolerance = Math.min((TOLERANCE.perShare * (refusals + 1)) / (calls + sequence), TOLERANCE.most);
   const until = now + Math.max(VERDICT.ms, (VERDICT.calls * 1000) / known.rate);
-  return { suspicion, verdict: { until, tolerance, excess: 0, sequence } };
+  const rate = ceiling ? Math.min(known.rate, Math.max(ceiling, goodput)) : known.rate;
+  return { ceiling, suspicion, verdict: { until, tolerance, excess: 0, sequence, rate } };
 }

@@ -16,7 +16,7 @@ import { believedWaitMs, followQuotas } from "./quotas.js";
 import type { ReportedCall } from "./reported-call.js";
 import { WARM_UP } from "./slow-start.js";
 import { keepSpacing } from "./spacing.js";
-import { placeOf, stateOf } from "./state.js";
+import { awaitsProbe, placeOf, stateOf } from "./state.js";
 import { countBurst, stepRate, type Throttle, throttle } from "./throttling.js";
 import { TransitEstimator } from "./transit-estimator.js";
 import { widen } from "./widening.js";
@@ -65,14 +65,14 @@ export class Learner {
   }
 
   observe(result: CallResult): void {
-    const { route, options, grant, charges, feedback, hasFailed, waitedMs } = result;
+    const { route, options, grant, charges, feedback, hasFailed, waitedMs, heldBy } = result;
     const now = monotonicNow();
     const sinceGrantMs = Math.max(0, this.clock.now(now) - grant.now);
     const latencyMs = Math.max(0, sinceGrantMs - (grant.delayMs ?? 0));
     // Most calls teach nothing: nothing is being learned, and the upstream names no limit.
     if (route.isAdaptive || grant.learned || feedback?.throttled || feedback?.quotas.length) {
       const scope = upstreamScope(route, options);
-      const call = { route, scope, cost: options.cost, grant, charges, hasFailed, waitedMs, latencyMs };
+      const call = { route, scope, cost: options.cost, grant, charges, hasFailed, waitedMs, heldBy, latencyMs };
       const wider = options.upstreamPerKey === undefined ? route.scopes.slice(route.scopes.indexOf(scope) + 1) : [];
       const isSpent = feedback !== undefined && followQuotas(call, feedback, this.proposals, this.outbox);
       if (feedback?.throttled) this.refused(call, feedback, wider, isSpent);
@@ -83,6 +83,11 @@ export class Learner {
     charges.arrive(!isAnswered);
     if (result.isFirst && options.isRemote && isAnswered)
       this.transit.answered(now - sinceGrantMs, now, feedback?.throttled === true);
+  }
+
+  /** Whether a scope that the call's key shares with others is paused, or has sent only a probe since. */
+  isSharedPause({ scopes }: Route, grant: Grant): boolean {
+    return scopes.slice(1).some((scope) => awaitsProbe(this.proposals.known(scope, grant)));
   }
 
   review(reply: Reply): void {

@@ -7,10 +7,10 @@ import type { Limit } from "../../limits/limit.js";
 import { affordableTransitMs, evenSpacing } from "../../limits/transit.js";
 import { afterSpacedCall, beginTrial, TRIAL_MS, type Trial } from "./quota-trial.js";
 import { PROBE_MS } from "./slow-start.js";
-import { RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { callsSince, RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
 
 export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
-  /** Its size, or else the most that it has been seen to hold. */
+  /** Its size, or else the most that it has been seen to hold since it last refused a call. */
   capacity: number;
   method: "count" | "rate" | "refill";
   /** The length of its window, or the time that it takes to refill. */
@@ -19,8 +19,9 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   since: number;
   until: number;
   countUntil: number;
-  /** When the present window ends at the latest. */
+  /** When the present window ends at the latest, and the first call that was seen in it. */
   endsAt: number;
+  opening: Pick<Statement, "round" | "sequence">;
   /** A rolling window resets more than once a period. A sliding counter opens each one with the calls of the last. */
   window: "fixed" | "rolling" | "sliding counter";
   trial: Trial;
@@ -34,6 +35,10 @@ const SHORT_MS = 3000;
 const FRESH = 0.04;
 /** A count outlasts the last fresh reply by this many windows, so that one slow window does not end it. */
 const COUNTED_WINDOWS = 2.5;
+/** A sliding counter has given back this share of itself, at most, by the time of a window's first reply. */
+const CARRY_ERROR = 0.15;
+/** A quota that is this full may have stopped filling. */
+const NEARLY_FULL = 0.75;
 const MEMORY_MS = 600_000;
 /** A stated rate is confirmed once refusals show that the upstream accepts not much more. */
 const CONFIRMING = 0.7;
@@ -45,6 +50,7 @@ const UNKNOWN = {
   until: 0,
   countUntil: 0,
   endsAt: 0,
+  opening: { round: 0, sequence: 0 },
   window: "fixed",
   isDisproved: false,
 } as const;
@@ -71,7 +77,20 @@ function isOfLaterWindow({ endsAt }: QuotaModel, { reset, resetMs, grantedAt }: 
 }
 
 const hasEnded = ({ endsAt }: QuotaModel, { grantedAt }: Statement) => endsAt - grantedAt <= RESET_ROUNDING_MS;
-const wasHalfFull = ({ capacity }: QuotaModel, { remaining, amount }: Statement) => remaining + amount >= capacity / 2;
+/** The share of the quota that the call found. */
+const levelOf = ({ capacity }: QuotaModel, { remaining, amount }: Statement) => (remaining + amount) / capacity;
+
+/** Whether a window has just opened with about as much used as the gate used of the last one, and that is most of it. */
+function carriesOver(model: QuotaModel, stated: Statement): boolean {
+  const hasJustOpened = hasEnded(model, stated) && stated.resetMs >= model.periodMs - RESET_ROUNDING_MS;
+  const ownShare = (callsSince(model.opening, stated) * stated.amount) / model.capacity;
+  return (
+    hasJustOpened &&
+    stated.size > 0 &&
+    levelOf(model, stated) < 0.5 &&
+    Math.abs(1 - levelOf(model, stated) - Math.min(1, ownShare)) < CARRY_ERROR
+  );
+}
 
 function afterReset(model: QuotaModel, stated: Statement, now: number): QuotaModel {
   // A reset that reads 0 has been rounded down, from a second at most.
@@ -93,12 +112,9 @@ function afterReset(model: QuotaModel, stated: Statement, now: number): QuotaMod
   if (model.window !== "fixed") return { ...model, endsAt };
   if (endsAt - Math.min(now, model.endsAt) <= periodMs / 2)
     return { ...model, endsAt, window: "rolling", countUntil: model.since + periodMs };
+  const next = { ...model, endsAt, opening: { round: stated.round, sequence: stated.sequence } };
   // A count would wait for the next reset, though a sliding counter has room long before that.
-  const opensLow =
-    hasEnded(model, stated) && stated.resetMs >= periodMs - RESET_ROUNDING_MS && !wasHalfFull(model, stated);
-  return opensLow
-    ? { ...model, endsAt, window: "sliding counter", method: "rate", countUntil: now }
-    : { ...model, endsAt };
+  return carriesOver(model, stated) ? { ...next, window: "sliding counter", method: "rate", countUntil: now } : next;
 }
 
 /** Light use of a short window loses nothing to a count, and keeps its bursts. */
@@ -109,6 +125,11 @@ function isCountCostly({ periodMs, capacity }: QuotaModel, { remaining, latencyM
 
 function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaModel {
   const { method, periodMs, countUntil } = model;
+  // Only the trial of a short window can correct a capacity that is not stated.
+  if (stated.size === 0 && (periodMs > SHORT_MS || stated.reset === "refill"))
+    return method === "count" ? model : { ...model, method: "count" };
+  if (model.window === "sliding counter" && levelOf(model, stated) >= NEARLY_FULL)
+    return { ...model, window: "fixed", method: "count" };
   // A fixed window has one reset a period, and its quickest reply will do. Any other is counted only until the rate,
   // which knows nothing of what was used before it, has seen a whole window.
   const isFixed = periodMs > SHORT_MS && model.window === "fixed";
@@ -125,9 +146,9 @@ function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaMo
   return isRenewed ? { ...model, countUntil: countTo } : model;
 }
 
-/** With no reset there is no rate to go by, so the count ends once calls have waited for a quota that had room. */
+/** With no reset there is no rate to go by, so the count ends once it has held a call while the quota filled up. */
 function afterRemainder(model: QuotaModel, stated: Statement): QuotaModel {
-  const isCostly = Math.max(stated.latencyMs, stated.waitedMs) >= stated.resetMs && wasHalfFull(model, stated);
+  const isCostly = stated.wasHeld && stated.waitedMs >= stated.resetMs && levelOf(model, stated) >= NEARLY_FULL;
   return isCostly && !model.isDisproved && model.periodMs === 0 ? { ...model, isDisproved: true } : model;
 }
 
@@ -136,9 +157,9 @@ export function afterStatement(known: QuotaModel | undefined, stated: Statement,
   const { name, unit, size, resetMs, reset } = stated;
   const keepMs = Math.max(MEMORY_MS, 2 * resetMs);
   const last = known ?? { ...UNKNOWN, name, unit, size, since: now, trial: beginTrial(stated, now) };
-  const capacity = size || Math.max(last.capacity, stated.remaining + stated.amount);
+  const capacity = size || Math.max(stated.isRefused ? 0 : last.capacity, stated.remaining + stated.amount, 1);
   const model =
-    last.until < now + keepMs / 2 || capacity > last.capacity ? { ...last, capacity, until: now + keepMs } : last;
+    last.until < now + keepMs / 2 || capacity !== last.capacity ? { ...last, capacity, until: now + keepMs } : last;
   if (reset === "unstated") return afterRemainder(model, stated);
   if (reset === "window" || size === 0) return afterWindow(afterReset(model, stated, now), stated, now);
   const periodMs = refillMs(stated, model.periodMs || 60_000);

@@ -1,7 +1,7 @@
 // Tests the rate that a short window's headers imply. A true window runs low at that rate, again and again. One that
 // does not is shorter than its rounded reset, or is a small bucket.
 
-import { type Place, RESET_ROUNDING_MS, type Statement } from "./statement.js";
+import { callsSince, type Place, RESET_ROUNDING_MS, type Statement } from "./statement.js";
 
 /** Runs from a call since which the quota has not run low. For `ms` beyond a period, that may be chance. */
 export interface Trial extends Place {
@@ -27,14 +27,14 @@ export function afterSpacedCall(
   stated: Statement,
   now: number,
 ): Trial | undefined {
-  const { remaining, amount, grantedAt, round, sequence, latencyMs } = stated;
+  const { remaining, amount, grantedAt, latencyMs } = stated;
   const { roundedMs } = trial;
   const [ms, periodMs] = [grantedAt - trial.grantedAt, window.periodMs - roundedMs];
   const isLow = remaining < Math.max(amount, Math.floor(LOW * window.capacity));
   if (ms < periodMs + (isLow ? 0 : trial.ms + latencyMs)) return trial;
   if (isLow) return { ...beginTrial(stated, grantedAt, roundedMs), ms: TRIAL_MS.later };
-  const calls = sequence - (round === trial.round ? trial.sequence : 0);
-  if ((calls * amount) / ms < (BUSY * window.capacity) / periodMs) return beginTrial(stated, grantedAt, roundedMs);
+  if ((callsSince(trial, stated) * amount) / ms < (BUSY * window.capacity) / periodMs)
+    return beginTrial(stated, grantedAt, roundedMs);
   // A reset that is a time of day makes a window look a second longer than it is.
   return roundedMs === 0 && periodMs >= RESET_ROUNDING_MS ? beginTrial(stated, now, 1000) : undefined;
 }

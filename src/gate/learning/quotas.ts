@@ -48,7 +48,7 @@ export function believedWaitMs(call: ReportedCall, { quotas, waitMs }: Required<
   return model?.isDisproved && waitMs <= model.periodMs ? null : Math.min(waitMs, believedMs(call, source));
 }
 
-function statementOf(call: ReportedCall, stated: Stated): Statement | undefined {
+function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean): Statement | undefined {
   const { unit, remaining, limit, refills } = stated;
   const [amount, size] = [call.cost[unit], limit ?? 0];
   let resetMs = stated.resetMs ?? UNSTATED_RESET_MS;
@@ -59,7 +59,9 @@ function statementOf(call: ReportedCall, stated: Stated): Statement | undefined 
   const reset = typeof stated.resetMs !== "number" ? "unstated" : refills ? "refill" : "window";
   const { scope, grant, latencyMs, waitedMs } = call;
   const place = { grantedAt: grant.now, ...placeOf(grant.learned?.get(scope.id)) };
-  return { name: nameOf(stated), unit, size, remaining, resetMs, reset, amount, waitedMs, latencyMs, ...place };
+  const name = nameOf(stated);
+  const ofCall = { isRefused, amount, waitedMs, wasHeld: call.heldBy === name, latencyMs, ...place };
+  return { name, unit, size, remaining, resetMs, reset, ...ofCall };
 }
 
 /** Whether the model calls for a limit that is not in force. */
@@ -80,10 +82,9 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   draft.keepFor(model.until - now);
   const isInForce = draft.limits.some(({ name, kind }) => name === model.name && kind !== "quota");
   const limit = limitOf(model, isInForce ? [] : scope.limits, state.search?.plateau);
-  const rate = callsPerSecond(model, statement.amount);
   // The search takes over from the window's rate, or the calls that it held would leave in a burst.
   if (model.isDisproved && known?.isDisproved === false && model.periodMs > 0 && draft.find(model.name))
-    hurryFrom(draft, rate);
+    hurryFrom(draft, callsPerSecond(model, statement.amount));
   const isEvicted = (name: string) => name === models[0]?.name && !state.quotas?.some((one) => one.name === name);
   const count = model.method === "rate" && model.countUntil > now ? countOf(model) : undefined;
   draft.lift(
@@ -92,7 +93,8 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   if (count) draft.impose(count, model.countUntil - now);
   if (limit) draft.impose(limit, model.until - now);
   // The refusals that led to a lower rate most likely came from this quota.
-  if (limit && model.method === "rate" && draft.news.has(model.name)) dropRateBelow(draft, rate);
+  if (model.method === "rate" && model.unit === "requests" && draft.news.has(model.name))
+    dropRateBelow(draft, callsPerSecond(model, 1));
 }
 
 function letLapse(draft: Draft, name: string): void {
@@ -117,12 +119,12 @@ export function followQuotas(
   const quotas = feedback.quotas.slice(0, MOST_QUOTAS);
   let isSpent = false;
   for (const stated of quotas) {
-    const statement = statementOf(call, stated);
+    const statement = statementOf(call, stated, feedback.throttled);
     if (!statement) continue;
     const { name, size, remaining, resetMs, amount } = statement;
     const known = models.find((one) => one.name === name);
-    // Many upstreams state a quota only when they refuse, and no reply could then keep its count.
-    if (!known && feedback.throttled) continue;
+    // Many upstreams state a quota only when they refuse, and its wait is then all that the gate can use.
+    if (!known && feedback.throttled && feedback.waitMs !== null) continue;
     const model = afterStatement(known, statement, now);
     if (model !== known || isMissing(model, scope, learned?.limits ?? [], stateOf(learned)))
       proposals.add(scope, grant, (draft) => adopt(draft, call, statement));

@@ -13,5 +13,7 @@ export interface ReportedCall {
   charges: Charges;
   hasFailed: boolean;
   waitedMs: number;
+  /** The name of the limit that last held it. */
+  heldBy: string | undefined;
   latencyMs: number;
 }

@@ -1,5 +1,5 @@
 import type { Learned } from "../../stores/contract.js";
-import type { Episode } from "./backoff.js";
+import type { Burst, Episode } from "./backoff.js";
 import type { RateSearch } from "./cubic.js";
 import type { NoiseTest } from "./cusum.js";
 import type { SizeSearch } from "./hill-climbing.js";
@@ -8,8 +8,7 @@ import type { KeyRefusal } from "./reach.js";
 
 /** The state of each controller for one scope, shared by all workers. Times are the store's. */
 export interface LearnerState {
-  /** When a gate with no limits met a burst, and the store began to count its calls. */
-  burstAt?: number;
+  burst?: Burst;
   episode?: Episode;
   /** How calls were going out when the episode began: in a burst that a stated rate allows, or at this pace. */
   isBurst?: boolean;
@@ -50,7 +49,12 @@ export function placeOf(learned: Learned | undefined): { round: number; sequence
   return { round: stateOf(learned).episode?.round ?? 0, sequence: learned?.admitted ?? 0 };
 }
 
+/** Whether no call but a probe has been granted since a pause began. */
+export function awaitsProbe(learned: Learned | undefined): boolean {
+  return (learned?.admitted ?? 0) <= 1 && (stateOf(learned).episode?.pauses ?? 0) > 0;
+}
+
 /** Whether a call that was granted with this knowledge was the first after a pause. */
 export function isProbe(learned: Learned | undefined): boolean {
-  return learned?.admitted === 1 && (stateOf(learned).episode?.pauses ?? 0) > 0;
+  return learned?.admitted === 1 && awaitsProbe(learned);
 }

@@ -5,6 +5,11 @@ export interface Place {
   sequence: number;
 }
 
+/** The calls that were granted between two places, or as many of them as the store still counts. */
+export function callsSince(from: Omit<Place, "grantedAt">, to: Place): number {
+  return to.sequence - (to.round === from.round ? from.sequence : 0);
+}
+
 /** What one reply said of a quota. */
 export interface Statement extends Place {
   name: string;
@@ -15,9 +20,11 @@ export interface Statement extends Place {
   resetMs: number;
   /** Whether the reset is the time until a bucket is full, the end of a window, or only a time to look again. */
   reset: "refill" | "window" | "unstated";
-  /** What the call took of the quota, and how long it waited in the gate. */
+  isRefused: boolean;
+  /** What the call took of the quota, how long it waited in the gate, and whether this quota held it. */
   amount: number;
   waitedMs: number;
+  wasHeld: boolean;
   latencyMs: number;
 }
 

@@ -5,6 +5,7 @@ import { evenSpacing } from "../../limits/transit.js";
 import type { Scope } from "../../stores/contract.js";
 import {
   acceptedIn,
+  type Burst,
   beginEpisode,
   type Episode,
   extendEpisode,
@@ -44,14 +45,13 @@ const RACING_REFUSALS = 3;
 
 /** Has the store count a burst, since no one worker knows how much of it the upstream accepted. */
 export function countBurst(draft: Draft): void {
-  if (draft.state.episode || burstStart(draft) !== undefined) return;
-  draft.state.burstAt = draft.now;
-  draft.pauseAndRecount(0);
+  if (draft.state.episode || recentBurst(draft)) return;
+  draft.state.burst = { at: draft.now, admitted: draft.admitted };
   draft.keepFor(MEMORY_MS);
 }
 
-function burstStart({ state: { burstAt }, now }: Draft, busyMs = 0): number | undefined {
-  return burstAt !== undefined && now - burstAt < Math.min(FIRST_BURST_MS + busyMs, MEMORY_MS) ? burstAt : undefined;
+function recentBurst({ state: { burst }, now }: Draft, busyMs = 0): Burst | undefined {
+  return burst && now - burst.at < Math.min(FIRST_BURST_MS + busyMs, MEMORY_MS) ? burst : undefined;
 }
 
 export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
@@ -66,17 +66,18 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   if (isNew) [state.isBurst, state.pace] = [stated?.isSpaced === false, paceOf(state.search, last && stated, now)];
   const { isBurst, pace } = state;
   if (isNew && last) {
-    state.noise = afterRefusal(state.noise ?? {}, { last, pace, sequence: refusal.sequence }, now);
-    const { suspicion, verdict } = state.noise;
+    state.noise = afterRefusal(state.noise ?? {}, { last, pace, sequence: refusal.sequence, isStated }, now);
+    const { suspicion, verdict, ceiling } = state.noise;
     // A new verdict undoes the cuts that led to it.
-    if (verdict && suspicion) setSearch(draft, searchAt(suspicion.rate, admitted, now, pace?.stopMs));
+    if (verdict && suspicion)
+      setSearch(draft, searchAt(verdict.rate, admitted, now, pace?.stopMs, ceiling !== undefined));
     if (verdict) return;
   }
 
   const traffic = {
     now,
     admitted,
-    burstAt: burstStart(draft, refusal.busyMs),
+    burst: recentBurst(draft, refusal.busyMs),
     gapMs: pace && 1000 / believedRate(pace),
   };
   const episode = isNew ? beginEpisode(last, refusal, traffic) : extendEpisode(last, refusal, traffic);

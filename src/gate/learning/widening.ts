@@ -17,6 +17,13 @@ import type { ReportedCall } from "./reported-call.js";
 import { isProbe, stateOf } from "./state.js";
 import { dropRateBelow, type Throttle, throttle } from "./throttling.js";
 
+function excuse(draft: Draft, { round }: Throttle): void {
+  const { episode, search } = draft.state;
+  if (!search || episode?.round !== round) return;
+  draft.state.episode = { ...episode, excused: episode.excused + 1 };
+  draft.keepFor(0);
+}
+
 /** A key that is still shut after a long wait, while others are accepted, was no evidence of a limit that they share. */
 function discountKey(draft: Draft, keyScopeId: string): void {
   const { refusedKeys = [] } = draft.state;
@@ -38,13 +45,15 @@ export function widen(
   const ofKey = grant.learned?.get(keyScope.id);
   // The scope would take a probe that it hears nothing of for an accepted one.
   const wasProbe = isProbe(grant.learned?.get(scope.id));
-  if (isShut(ofKey) && !wasProbe) {
+  const hearsAll = wasProbe || stateOf(grant.learned?.get(scope.id)).noise?.verdict !== undefined;
+  if (isShut(ofKey) && !hearsAll) {
+    proposals.add(scope, grant, (draft) => excuse(draft, refusal));
     if ((waitMs ?? 0) > TEST_PAUSE_MS) proposals.add(scope, grant, (draft) => discountKey(draft, keyScope.id));
     return;
   }
   // Only a key with no refusals of its own can test a wider pause.
   const isTest = wasProbe && !stateOf(ofKey).episode;
-  const tellsOfRate = wasProbe || !hasOwnRate(ofKey);
+  const tellsOfRate = hearsAll || !hasOwnRate(ofKey);
   proposals.add(scope, grant, (draft) => {
     const { state, now } = draft;
     const keys = afterKeyRefusal(state.refusedKeys ?? [], {
@@ -57,6 +66,7 @@ export function widen(
     const acrossMs = waitAcross(keys, scope.id, waitMs, isTest);
     if (acrossMs !== undefined || (state.search && tellsOfRate))
       throttle(draft, scope, { ...refusal, waitMs: acrossMs ?? null });
+    else excuse(draft, refusal);
     // The store's count has started again.
     if (draft.pauseMs !== undefined) state.refusedKeys = keys.map((one) => ({ ...one, sequence: 0 }));
   });

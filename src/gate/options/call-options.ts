@@ -6,9 +6,6 @@ import { type PerKey, readPerKey } from "../../limits/per-key.js";
 import type { CallOptions } from "../types.js";
 import { readCost } from "./cost.js";
 
-/** Where a retry joins the calls of its priority. */
-export type RetryPlace = "front" | "front of its key" | "back";
-
 /** A call's options, checked and with the gate's defaults filled in. */
 export interface ResolvedCallOptions {
   readonly cost: Amounts;
@@ -24,7 +21,8 @@ export interface ResolvedCallOptions {
   /** Counts from its arrival upstream. */
   readonly isRemote: boolean;
   readonly upstreamPerKey: PerKey | undefined;
-  readonly retryPlace?: RetryPlace;
+  /** Set on a retry that joins the queue as a new call would. */
+  readonly losesPlace?: boolean;
 }
 
 const CALL_OPTIONS = [

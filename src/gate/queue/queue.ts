@@ -1,7 +1,6 @@
 import { Heap } from "../../common/heap.js";
 import { SteadyMap } from "../../common/steady-map.js";
 import type { Amounts } from "../../limits/limit.js";
-import type { RetryPlace } from "../options/call-options.js";
 import type { Route } from "../options/rules.js";
 import { type Call, Lane, type ParkedLanes } from "./call.js";
 import { holdMemory, releaseMemory } from "./memory.js";
@@ -44,16 +43,16 @@ export class Queue {
     return this.lanes.size;
   }
 
-  add(call: Call, route: Route, place: RetryPlace): Lane {
+  /** A retry was at the front when it left, so it goes before all of its priority that have yet to run. */
+  add(call: Call, route: Route, isRetry: boolean): Lane {
     const { priority, cost } = call.options;
-    const keyId = priority === 0 ? route.id : `${priority} ${route.id}`;
-    const id = place === "back" ? keyId : `retry ${call.order}`;
+    const id = isRetry ? `retry ${call.order}` : priority === 0 ? route.id : `${priority} ${route.id}`;
     const units = unitsOf(cost);
     const siblings = this.lanes.get(id);
     let lane = siblings?.find((one) => one.units === units);
     if (!lane) {
       const sharedTurn = siblings && Math.max(...siblings.map(({ turn }) => turn));
-      const turn = place === "front" ? RETRY_TURNS + this.rankOf(call) : (sharedTurn ?? this.turnBefore(keyId));
+      const turn = isRetry ? RETRY_TURNS + this.rankOf(call) : (sharedTurn ?? ++this.turns);
       lane = new Lane(id, route, priority, units, turn, this.rankOf(call));
       this.lanes.set(id, siblings ? [...siblings, lane] : [lane]);
       this.ready.push(lane);
@@ -125,12 +124,6 @@ export class Queue {
 
   allLanes(): Lane[] {
     return this.lanes.values().flat();
-  }
-
-  /** A turn just before those of a key's lanes, or the last turn if it has none. */
-  private turnBefore(keyId: string): number {
-    const lanes = this.lanes.get(keyId);
-    return lanes ? Math.min(...lanes.map(({ turn }) => turn)) - 0.5 : ++this.turns;
   }
 
   private rankOf({ order }: Call): number {

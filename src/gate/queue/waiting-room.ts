@@ -79,7 +79,7 @@ export class WaitingRoom {
 
   add(call: Call, route: Route, isRetry: boolean, now: number): void {
     const { signal, maxWaitMs } = call.options;
-    const lane = this.queue.add(call, route, isRetry ? (call.options.retryPlace ?? "front") : "back");
+    const lane = this.queue.add(call, route, isRetry && !call.options.losesPlace);
     if (lane.route !== route) this.reroute(lane, route);
     if (lane.head === call && (isRetry || lane.size > 1)) this.reconsider(lane);
     if (signal) this.aborts.add(signal, call);

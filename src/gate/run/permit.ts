@@ -21,7 +21,7 @@ export interface PermitHost {
   readonly events: Events;
   readonly running: RunningCalls;
   readonly outbox: Outbox;
-  readonly learner: Pick<Learner, "observe">;
+  readonly learner: Pick<Learner, "observe" | "isSharedPause">;
   readonly breaker: Pick<Breaker, "record" | "ignore"> | undefined;
   /** Has the outbox sent. */
   sync(): void;
@@ -51,6 +51,8 @@ export class GatePermit extends BasePermit {
     private readonly grant: Grant,
     readonly order: number,
     readonly waitedMs: number,
+    /** The name of the limit that last held the call. */
+    private readonly heldBy?: string,
   ) {
     super();
     this.cost = options.cost;
@@ -62,6 +64,10 @@ export class GatePermit extends BasePermit {
     const { feedback, options } = this;
     if (!feedback?.retry || options.retries === 0) return false;
     return (feedback.waitMs ?? 0) <= Math.min(LONGEST_PAUSE_MS, this.waitLeftMs);
+  }
+
+  get isUnderSharedPause(): boolean {
+    return this.host.learner.isSharedPause(this.route, this.grant);
   }
 
   get holdsSlot(): boolean {
@@ -174,6 +180,7 @@ export class GatePermit extends BasePermit {
       hasFailed,
       isFirst,
       waitedMs: this.waitedMs,
+      heldBy: this.heldBy,
     });
     if (isFirst) host.breaker?.record(this.order, hasFailed);
   }

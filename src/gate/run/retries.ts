@@ -1,7 +1,7 @@
 import { monotonicNow } from "../../common/clock.js";
 import { HeadgateError } from "../../common/errors.js";
 import { sleep } from "../../common/sleep.js";
-import type { ResolvedCallOptions, RetryPlace } from "../options/call-options.js";
+import type { ResolvedCallOptions } from "../options/call-options.js";
 import type { GatePermit } from "./permit.js";
 import type { Work } from "./work.js";
 
@@ -45,10 +45,12 @@ function delayAfter(feedback: GatePermit["feedback"], { count, firstEndedAt }: T
 }
 
 /** Keys that stay shut must not make every probe of a pause that other keys share. */
-function placeAfter({ feedback, options }: GatePermit, earlierRetries: number): RetryPlace {
-  if (!feedback?.throttled) return "front";
-  if (stepOf(earlierRetries, options.retries) >= RETRIES_AT_FRONT) return "back";
-  return options.key === undefined || options.upstreamPerKey !== undefined ? "front" : "front of its key";
+function losesPlace({ feedback, options, isUnderSharedPause }: GatePermit, earlierRetries: number): boolean {
+  if (!feedback?.throttled) return false;
+  return (
+    stepOf(earlierRetries, options.retries) >= RETRIES_AT_FRONT ||
+    (isUnderSharedPause && options.upstreamPerKey === undefined)
+  );
 }
 
 /** Runs work again when it reports `retry`. */
@@ -84,7 +86,7 @@ export class Retries {
         ...options,
         retries: options.retries - 1,
         maxWaitMs: permit.waitLeftMs - delayMs,
-        retryPlace: placeAfter(permit, tries.count),
+        losesPlace: losesPlace(permit, tries.count),
       };
       return await this.rejoin(optionsLeft, again, order);
     } catch (error) {

@@ -124,8 +124,17 @@ export class Runner implements CallHandler {
   }
 
   private startQueued(call: Call, route: Route, grant: Grant, heldBy: KnownHold | undefined): void {
-    const waited = this.events.emit.started || call.options.retries > 0 ? waitedMs(call) : 0;
-    const permit = new GatePermit(this.permitHost, route, call.options, call.work, grant, call.order, waited);
+    const waited = heldBy || this.events.emit.started || call.options.retries > 0 ? waitedMs(call) : 0;
+    const permit = new GatePermit(
+      this.permitHost,
+      route,
+      call.options,
+      call.work,
+      grant,
+      call.order,
+      waited,
+      heldBy?.limit,
+    );
     call.resolve(grant.delayMs ? this.beginAfter(grant.delayMs, permit, heldBy) : this.begin(permit, heldBy));
   }
 
