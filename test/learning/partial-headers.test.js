@@ -42,6 +42,12 @@ test.each([1, 0])("a sliding counter is found within a few windows, told %i time
   expect([settled.refused, lost]).toEqual([0, 0]);
 });
 
+test.each([
+  perSecond(3, "log", { says: "a quota on half of the replies", replyMs: [2000, 9000] }),
+  perMinute(180, "log", { says: "a quota on half of the replies" }),
+  perMinute(180, "log", { says: "a quota with no reset", replyMs: QUICK }),
+])("a rolling window is not overrun: %j", (cell) => expectRun({ ...cell, told: 0 }, 0.85, 0.03));
+
 test("a large bucket that states no reset is still counted down", () =>
   expectRun(
     perSecond(2, "bucket", { burst: 40, told: 0, says: "a quota with no reset", replyMs: [500, 1500] }),

@@ -19,6 +19,8 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   since: number;
   until: number;
   countUntil: number;
+  /** How long it stands after a reply has left it out, unless another states it again. */
+  graceMs: number;
   /** When the present window ends at the latest, and the first call that was seen in it. */
   endsAt: number;
   opening: Pick<Statement, "round" | "sequence">;
@@ -40,6 +42,8 @@ const CARRY_ERROR = 0.15;
 /** A quota that is this full may have stopped filling. */
 const NEARLY_FULL = 0.75;
 const MEMORY_MS = 600_000;
+/** A quota that is stated again after it was left out comes only with some replies, and its grace must outlast a hold. */
+const GRACE_MS = { first: 2000, later: 2 * USUAL_RESET_MS };
 /** A stated rate is confirmed once refusals show that the upstream accepts not much more. */
 const CONFIRMING = 0.7;
 
@@ -49,6 +53,7 @@ const UNKNOWN = {
   periodMs: 0,
   until: 0,
   countUntil: 0,
+  graceMs: GRACE_MS.first,
   endsAt: 0,
   opening: { round: 0, sequence: 0 },
   window: "fixed",
@@ -158,8 +163,9 @@ export function afterStatement(known: QuotaModel | undefined, stated: Statement,
   const keepMs = Math.max(MEMORY_MS, 2 * resetMs);
   const last = known ?? { ...UNKNOWN, name, unit, size, since: now, trial: beginTrial(stated, now) };
   const capacity = size || Math.max(stated.isRefused ? 0 : last.capacity, stated.remaining + stated.amount, 1);
-  const model =
-    last.until < now + keepMs / 2 || capacity !== last.capacity ? { ...last, capacity, until: now + keepMs } : last;
+  const graceMs = known && known.until <= now + GRACE_MS.first ? GRACE_MS.later : last.graceMs;
+  const isCurrent = last.until >= now + keepMs / 2 && capacity === last.capacity;
+  const model = isCurrent ? last : { ...last, capacity, graceMs, until: now + keepMs };
   if (reset === "unstated") return afterRemainder(model, stated);
   if (reset === "window" || size === 0) return afterWindow(afterReset(model, stated, now), stated, now);
   const periodMs = refillMs(stated, model.periodMs || 60_000);

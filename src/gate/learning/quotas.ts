@@ -22,8 +22,6 @@ const MOST_QUOTAS = 8;
 const LARGEST = 1e15;
 /** With no reset stated, look again after this long. */
 const UNSTATED_RESET_MS = 1000;
-/** A quota that a reply leaves out lapses after this long, unless another states it again. */
-const GRACE_MS = 2000;
 /** A bucket that the upstream says is this full holds nobody back. */
 const NEARLY_FULL = 0.75;
 /** Each probe of a long hold may use one of a call's tries, and six tries must outlast a day. */
@@ -97,9 +95,9 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
     dropRateBelow(draft, callsPerSecond(model, 1));
 }
 
-function letLapse(draft: Draft, name: string): void {
+function letLapse(draft: Draft, { name, graceMs }: QuotaModel): void {
   const lapse = <One extends { name: string; until: number }>(one: One) =>
-    one.name === name ? { ...one, until: Math.min(one.until, draft.now + GRACE_MS) } : one;
+    one.name === name ? { ...one, until: Math.min(one.until, draft.now + graceMs) } : one;
   draft.state.quotas = draft.state.quotas?.map(lapse) ?? [];
   draft.limits = draft.limits.map(lapse);
   draft.keepFor(0);
@@ -129,7 +127,8 @@ export function followQuotas(
     if (model !== known || isMissing(model, scope, learned?.limits ?? [], stateOf(learned)))
       proposals.add(scope, grant, (draft) => adopt(draft, call, statement));
     if (model.isDisproved || (model.method === "rate" && model.countUntil <= now)) continue;
-    isSpent ||= remaining < amount;
+    // With no reset to wait for, only a lower rate can stop the refusals.
+    isSpent ||= remaining < amount && statement.reset !== "unstated";
     const limit = model.method === "refill" ? limitOf(model, []) : undefined;
     charges.observe(scope, limit ?? countOf(model), {
       // A reply that outlasts its window says nothing of the present one, which calls in flight may have begun to use.
@@ -146,9 +145,10 @@ export function followQuotas(
   }
   charges.refundUnstatedQuotas();
   if (feedback.throttled || feedback.failed) return isSpent;
-  for (const { name, since, until } of models) {
-    const isLeftOut = since <= grant.now && until > now + GRACE_MS && !quotas.some((one) => nameOf(one) === name);
-    if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, name));
+  for (const model of models) {
+    const { name, since, until, graceMs } = model;
+    const isLeftOut = since <= grant.now && until > now + graceMs && !quotas.some((one) => nameOf(one) === name);
+    if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, model));
   }
   return isSpent;
 }
