@@ -165,6 +165,13 @@ describe("under load", () => {
     expect(refusedShare(arrivals)).toBeLessThan(0.03);
   });
 
+  test("three tenants with low limits of their own leave nine others their rate", async () => {
+    const limited = [0, 1, 2].map(() => bucket({ limit: 1, burst: 2 }));
+    const upstream = (now, key) => limited[key]?.(now) ?? {};
+    const arrivals = await run({ callers: 12, keyOf: (caller) => caller, upstream, ms: 120_000, staggerMs: 0 });
+    expect(arrivals.filter(({ key, at }) => key >= 3 && at > 60_000).length / 9).toBeGreaterThan((0.9 * 60_000) / 110);
+  });
+
   test("the two callers of each key lose no call to its limit per minute", async () => {
     const limited = Array.from({ length: 20 }, () => fixedWindow({ limit: 60, perMs: 60_000 }));
     const upstream = (now, key) => limited[key](now);

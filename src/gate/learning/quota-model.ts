@@ -10,7 +10,7 @@ import { PROBE_MS } from "./slow-start.js";
 import { callsSince, RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
 
 export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
-  /** Its size, or else the most that it has been seen to hold since it last refused a call. */
+  /** Its size, or else the most that it has been seen to hold. */
   capacity: number;
   method: "count" | "rate" | "refill";
   /** The length of its window, or the time that it takes to refill. */
@@ -162,7 +162,9 @@ export function afterStatement(known: QuotaModel | undefined, stated: Statement,
   const { name, unit, size, resetMs, reset } = stated;
   const keepMs = Math.max(MEMORY_MS, 2 * resetMs);
   const last = known ?? { ...UNKNOWN, name, unit, size, since: now, trial: beginTrial(stated, now) };
-  const capacity = size || Math.max(stated.isRefused ? 0 : last.capacity, stated.remaining + stated.amount, 1);
+  // Once a window has run low at its rate, one wild remainder must not raise that.
+  const seen = last.trial.ms === TRIAL_MS.later ? 0 : stated.remaining + stated.amount;
+  const capacity = size || Math.max(last.capacity, seen, 1);
   const graceMs = known && known.until <= now + GRACE_MS.first ? GRACE_MS.later : last.graceMs;
   const isCurrent = last.until >= now + keepMs / 2 && capacity === last.capacity;
   const model = isCurrent ? last : { ...last, capacity, graceMs, until: now + keepMs };

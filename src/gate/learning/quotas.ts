@@ -46,7 +46,7 @@ export function believedWaitMs(call: ReportedCall, { quotas, waitMs }: Required<
   return model?.isDisproved && waitMs <= model.periodMs ? null : Math.min(waitMs, believedMs(call, source));
 }
 
-function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean): Statement | undefined {
+function statementOf(call: ReportedCall, stated: Stated): Statement | undefined {
   const { unit, remaining, limit, refills } = stated;
   const [amount, size] = [call.cost[unit], limit ?? 0];
   let resetMs = stated.resetMs ?? UNSTATED_RESET_MS;
@@ -58,7 +58,7 @@ function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean): St
   const { scope, grant, latencyMs, waitedMs } = call;
   const place = { grantedAt: grant.now, ...placeOf(grant.learned?.get(scope.id)) };
   const name = nameOf(stated);
-  const ofCall = { isRefused, amount, waitedMs, wasHeld: call.heldBy === name, latencyMs, ...place };
+  const ofCall = { amount, waitedMs, wasHeld: call.heldBy === name, latencyMs, ...place };
   return { name, unit, size, remaining, resetMs, reset, ...ofCall };
 }
 
@@ -117,7 +117,7 @@ export function followQuotas(
   const quotas = feedback.quotas.slice(0, MOST_QUOTAS);
   let isSpent = false;
   for (const stated of quotas) {
-    const statement = statementOf(call, stated, feedback.throttled);
+    const statement = statementOf(call, stated);
     if (!statement) continue;
     const { name, size, remaining, resetMs, amount } = statement;
     const known = models.find((one) => one.name === name);

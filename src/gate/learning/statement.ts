@@ -20,7 +20,6 @@ export interface Statement extends Place {
   resetMs: number;
   /** Whether the reset is the time until a bucket is full, the end of a window, or only a time to look again. */
   reset: "refill" | "window" | "unstated";
-  isRefused: boolean;
   /** What the call took of the quota, how long it waited in the gate, and whether this quota held it. */
   amount: number;
   waitedMs: number;

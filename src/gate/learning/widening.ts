@@ -17,6 +17,7 @@ import type { ReportedCall } from "./reported-call.js";
 import { isProbe, stateOf } from "./state.js";
 import { dropRateBelow, type Throttle, throttle } from "./throttling.js";
 
+/** A refusal that its key accounts for calls for no reaction, but must not count as an accepted call. */
 function excuse(draft: Draft, { round }: Throttle): void {
   const { episode, search } = draft.state;
   if (!search || episode?.round !== round) return;
@@ -43,17 +44,17 @@ export function widen(
   proposals: Proposals,
 ): void {
   const ofKey = grant.learned?.get(keyScope.id);
-  // The scope would take a probe that it hears nothing of for an accepted one.
   const wasProbe = isProbe(grant.learned?.get(scope.id));
+  // A probe decides whether a pause goes on, and under a verdict of noise only an excess of refusals has any effect.
   const hearsAll = wasProbe || stateOf(grant.learned?.get(scope.id)).noise?.verdict !== undefined;
-  if (isShut(ofKey) && !hearsAll) {
+  if ((isShut(ofKey) || hasOwnRate(ofKey)) && !hearsAll) {
     proposals.add(scope, grant, (draft) => excuse(draft, refusal));
-    if ((waitMs ?? 0) > TEST_PAUSE_MS) proposals.add(scope, grant, (draft) => discountKey(draft, keyScope.id));
+    if (isShut(ofKey) && (waitMs ?? 0) > TEST_PAUSE_MS)
+      proposals.add(scope, grant, (draft) => discountKey(draft, keyScope.id));
     return;
   }
   // Only a key with no refusals of its own can test a wider pause.
   const isTest = wasProbe && !stateOf(ofKey).episode;
-  const tellsOfRate = hearsAll || !hasOwnRate(ofKey);
   proposals.add(scope, grant, (draft) => {
     const { state, now } = draft;
     const keys = afterKeyRefusal(state.refusedKeys ?? [], {
@@ -64,9 +65,7 @@ export function widen(
     state.refusedKeys = keys;
     draft.keepFor(EVIDENCE_MS);
     const acrossMs = waitAcross(keys, scope.id, waitMs, isTest);
-    if (acrossMs !== undefined || (state.search && tellsOfRate))
-      throttle(draft, scope, { ...refusal, waitMs: acrossMs ?? null });
-    else excuse(draft, refusal);
+    if (acrossMs !== undefined || state.search) throttle(draft, scope, { ...refusal, waitMs: acrossMs ?? null });
     // The store's count has started again.
     if (draft.pauseMs !== undefined) state.refusedKeys = keys.map((one) => ({ ...one, sequence: 0 }));
   });

@@ -35,11 +35,12 @@ function stepOf(earlierRetries: number, retriesLeft: number): number {
 }
 
 /** How long the call itself waits. A throttle's stated wait is not part of that, since it pauses the gate. */
-function delayAfter(feedback: GatePermit["feedback"], { count, firstEndedAt }: Tries, retriesLeft: number): number {
+function delayAfter({ feedback, options, waitLeftMs }: GatePermit, { count, firstEndedAt }: Tries): number {
   if (!feedback?.throttled) return feedback?.waitMs ?? retryDelayMs(count);
-  const step = stepOf(count, retriesLeft);
+  const step = stepOf(count, options.retries);
   const untilLastTryMs = firstEndedAt + LAST_TRY.afterMs - monotonicNow();
-  if (step === USUAL_RETRIES - 1 && untilLastTryMs >= LAST_TRY.leastDelayMs) return untilLastTryMs;
+  if (step === USUAL_RETRIES - 1 && untilLastTryMs >= LAST_TRY.leastDelayMs && untilLastTryMs < waitLeftMs)
+    return untilLastTryMs;
   if (!feedback.waitMs) return feedback.waitMs === 0 && count === 0 ? 0 : retryDelayMs(count);
   return step < BELIEVED_WAITS ? 0 : retryDelayMs(step);
 }
@@ -71,7 +72,7 @@ export class Retries {
       firstEndedAt: monotonicNow(),
       mayHaveWorked: false,
     };
-    const delayMs = delayAfter(feedback, tries, options.retries);
+    const delayMs = delayAfter(permit, tries);
     if (delayMs > permit.waitLeftMs) return lastOutcome();
     const mayHaveWorked = tries.mayHaveWorked || !feedback?.throttled || feedback.failed;
     this.tries.set(order, { ...tries, count: tries.count + 1, mayHaveWorked });
