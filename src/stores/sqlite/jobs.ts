@@ -63,6 +63,11 @@ export class SqliteJobTable implements JobTable {
     });
   }
 
+  /** Removes a job unless it is running. */
+  remove(name: string): Promise<boolean> {
+    return this.transact((database, now) => database.prepare(REMOVE).all(JSON.stringify(name), now).length > 0);
+  }
+
   close(): void {
     this.isClosed = true;
     this.database?.close();
@@ -84,13 +89,14 @@ export class SqliteJobTable implements JobTable {
   }
 }
 
-export function sqliteJobAdmin(database: Database): JobAdmin {
+/** Writes through `table`, since SQLite's own wait tries too seldom to get in between a busy job's commits. */
+export function sqliteJobAdmin(database: Database, table: SqliteJobTable): JobAdmin {
   return {
     async jobNames() {
       const rows = database.prepare<{ name: string }>("SELECT name FROM jobs").all();
       return rows.map(({ name }) => JSON.parse(name));
     },
     findJob: async (name) => database.prepare<StoredJob>(FIND).get(Date.now(), Date.now(), JSON.stringify(name)),
-    removeJob: async (name) => database.prepare(REMOVE).all(JSON.stringify(name), Date.now()).length > 0,
+    removeJob: (name) => table.remove(name),
   };
 }

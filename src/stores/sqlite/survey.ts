@@ -1,7 +1,7 @@
 import { statSync } from "node:fs";
 import type { Survey } from "../presence.js";
 import { LOCK_TIMEOUT_MS, openDatabase } from "./driver.js";
-import { sqliteJobAdmin } from "./jobs.js";
+import { SqliteJobTable, sqliteJobAdmin } from "./jobs.js";
 import { formatOf, NOT_HEADGATE } from "./schema.js";
 import { GATE_IS_KNOWN } from "./worker-registry.js";
 
@@ -28,8 +28,9 @@ export function surveySqlite(path: string): Survey & { close(): void } {
       .prepare<{ value: string }>(sql)
       .all(...values)
       .map(({ value }) => value);
+  const jobTable = new SqliteJobTable(path);
   return {
-    jobs: sqliteJobAdmin(database),
+    jobs: sqliteJobAdmin(database, jobTable),
     async gateNames() {
       const now = Date.now();
       const names = column(`SELECT gate AS value FROM gates WHERE ${GATE_IS_KNOWN}`, now, now, now);
@@ -46,6 +47,9 @@ export function surveySqlite(path: string): Survey & { close(): void } {
       );
       return description === undefined ? undefined : { description, processes };
     },
-    close: () => database.close(),
+    close() {
+      jobTable.close();
+      database.close();
+    },
   };
 }
