@@ -29,7 +29,7 @@ async function spendAcross({ expect }, fleet, failOver) {
   expect(fleet.log.length).toBeLessThanOrEqual(150);
   // A request that was on its way to the old master may be charged on both.
   expect(fleet.log.length).toBeGreaterThanOrEqual(142);
-  const times = fleet.log.map(({ at }) => at).sort((a, b) => a - b);
+  const times = fleet.log.map(({ countsAt }) => countsAt).sort((a, b) => a - b);
   expect(Math.min(...times.slice(30).map((time, index) => time - times[index]))).toBeGreaterThanOrEqual(1000);
 }
 
