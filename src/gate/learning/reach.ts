@@ -1,9 +1,7 @@
 // How far a refusal reaches, when the user has not said. Each scope wider than the refused call's own keeps its latest
 // refused keys, and takes a refusal as its own once several keys are refused together.
 
-import type { Learned } from "../../stores/contract.js";
 import { keyOf } from "../options/keys.js";
-import { isProbe, stateOf } from "./state.js";
 
 export interface KeyRefusal {
   scopeId: string;
@@ -21,20 +19,6 @@ export const TEST_PAUSE_MS = 1000;
 /** Calls for each refused key, at most: under a shared limit that is overrun, and under one that is shut. */
 const CALLS_IF_OVERRUN = 10;
 const CALLS_IF_SHUT = 2;
-/** A shared limit that is overrun can refuse a key several times in a row. */
-const PAUSES_IF_SHUT = 3;
-
-/** Whether a key is shut by itself: it has had no call accepted since its first refusal, or none for a while. */
-export function isShut(learned: Learned | undefined): boolean {
-  const { episode } = stateOf(learned);
-  return episode !== undefined && (episode.pauses > PAUSES_IF_SHUT || (episode.firstRound === 0 && isProbe(learned)));
-}
-
-/** Whether a key searches for a rate of its own, which accounts for a refusal now and then. */
-export function hasOwnRate(learned: Learned | undefined): boolean {
-  const { search, noise } = stateOf(learned);
-  return search !== undefined && !noise?.verdict;
-}
 
 export function afterKeyRefusal(known: readonly KeyRefusal[], refusal: KeyRefusal): KeyRefusal[] {
   return [...without(known, refusal.scopeId), refusal].slice(-MOST_KEYS);

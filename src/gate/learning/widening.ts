@@ -1,21 +1,27 @@
 // Passes a key's refusal to a wider scope, as far as the evidence there says that it reaches.
 
-import type { Scope } from "../../stores/contract.js";
+import type { Learned, Scope } from "../../stores/contract.js";
 import type { Draft } from "./draft.js";
 import type { Proposals } from "./proposals.js";
-import {
-  afterKeyRefusal,
-  EVIDENCE_MS,
-  hasOwnRate,
-  isShut,
-  SUSPICION,
-  TEST_PAUSE_MS,
-  waitAcross,
-  without,
-} from "./reach.js";
+import { afterKeyRefusal, EVIDENCE_MS, SUSPICION, TEST_PAUSE_MS, waitAcross, without } from "./reach.js";
 import type { ReportedCall } from "./reported-call.js";
 import { isProbe, stateOf } from "./state.js";
 import { dropRateBelow, type Throttle, throttle } from "./throttling.js";
+
+/** A shared limit that is overrun can refuse a key several times in a row. */
+const PAUSES_IF_SHUT = 3;
+
+/** Whether a key is shut by itself: it has had no call accepted since its first refusal, or none for a while. */
+function isShut(learned: Learned | undefined): boolean {
+  const { episode } = stateOf(learned);
+  return episode !== undefined && (episode.pauses > PAUSES_IF_SHUT || (episode.firstRound === 0 && isProbe(learned)));
+}
+
+/** Whether a key searches for a rate of its own, which accounts for a refusal now and then. */
+function hasOwnRate(learned: Learned | undefined): boolean {
+  const { search, noise } = stateOf(learned);
+  return search !== undefined && !noise?.verdict;
+}
 
 /** A refusal that its key accounts for calls for no reaction, but must not count as an accepted call. */
 function excuse(draft: Draft, { round }: Throttle): void {
