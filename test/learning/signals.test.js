@@ -130,6 +130,7 @@ test.each([429, 500])("a %i that states no quota is not counted against it twice
 test.each([0, 1])("an outage after %i accepted calls leaves no rate behind", async (accepted) => {
   const { call, gate } = over((index, now) => (index >= accepted && now < 20_000 ? refusal() : ok()));
   expect(await statusesOf(call, 20, 2 * MINUTE)).toEqual(Array(20).fill(200));
+  expect(await statusesOf(call, 20, 200)).toHaveLength(20);
   expect((await gate.stats()).limits).toEqual([]);
 });
 
