@@ -5,10 +5,8 @@ import { describe, expect, test } from "vitest";
 import { HEADERS, simulate } from "../../bench/matrix/simulation.js";
 import { HEADLINES } from "../../bench/matrix.js";
 import { distantStore } from "../support/distant-store.js";
+import { perMinute, perSecond, QUICK } from "./cells.js";
 
-const perSecond = (limit, enforcement, more) => ({ limit, perMs: 1000, enforcement, ...more });
-const perMinute = (limit, enforcement, more) => ({ limit, perMs: 60_000, enforcement, ...more });
-const QUICK = [0, 10];
 const SLOW = [2000, 9000];
 
 async function expectRun(cell, leastUsed, mostRefused) {

@@ -2,10 +2,7 @@
 // Slow: simulates minutes of traffic.
 import { describe, expect, test } from "vitest";
 import { simulate } from "../../bench/matrix/simulation.js";
-
-const perSecond = (limit, enforcement, more) => ({ limit, perMs: 1000, enforcement, ...more });
-const perMinute = (limit, enforcement, more) => ({ limit, perMs: 60_000, enforcement, ...more });
-const QUICK = [0, 10];
+import { perMinute, perSecond, QUICK } from "./cells.js";
 
 async function expectRun(cell, leastUsed, mostRefused) {
   const { used, refused, lost } = await simulate({ callers: 100, ...cell });

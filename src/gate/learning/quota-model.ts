@@ -7,7 +7,7 @@ import type { Limit } from "../../limits/limit.js";
 import { affordableTransitMs, evenSpacing } from "../../limits/transit.js";
 import { afterSpacedCall, beginTrial, TRIAL_MS, type Trial } from "./quota-trial.js";
 import { PROBE_MS } from "./slow-start.js";
-import { callsSince, RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { callsSince, NEARLY_FULL, RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
 
 export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** Its size, or else the most that it has been seen to hold. */
@@ -39,8 +39,6 @@ const FRESH = 0.04;
 const COUNTED_WINDOWS = 2.5;
 /** A sliding counter has given back this share of itself, at most, by the time of a window's first reply. */
 const CARRY_ERROR = 0.15;
-/** A quota that is this full may have stopped filling. */
-const NEARLY_FULL = 0.75;
 const MEMORY_MS = 600_000;
 /** A quota that is stated again after it was left out comes only with some replies, and its grace must outlast a hold. */
 const GRACE_MS = { first: 2000, later: 2 * USUAL_RESET_MS };
@@ -211,7 +209,7 @@ export function limitOf(
     limit.kind !== "budget" &&
     limit.size * (perMs - RESET_ROUNDING_MS) <= size * limit.perMs &&
     limit.perMs > 0;
-  const isConfirmed = (size * 1000) / perMs > CONFIRMING * acceptedRate;
+  const isConfirmed = callsPerSecond(model, 1) > CONFIRMING * acceptedRate;
   if (method === "rate" && own.some(isCovered) && !isConfirmed) return undefined;
   if (method === "rate" && perMs <= SHORT_MS) return evenSpacing({ name, unit, size, perMs }, true);
   const shape =

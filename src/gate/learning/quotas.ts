@@ -13,8 +13,8 @@ import { afterStatement, callsPerSecond, countOf, limitOf, putsOffReset, type Qu
 import { beginTrial } from "./quota-trial.js";
 import type { ReportedCall } from "./reported-call.js";
 import { isProbe, type LearnerState, placeOf, stateOf } from "./state.js";
-import { type Statement, USUAL_RESET_MS } from "./statement.js";
-import { dropRateBelow, hurryFrom } from "./throttling.js";
+import { NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { dropRate, hurryFrom } from "./throttling.js";
 
 type Stated = Required<Feedback>["quotas"][number];
 
@@ -22,8 +22,6 @@ const MOST_QUOTAS = 8;
 const LARGEST = 1e15;
 /** With no reset stated, look again after this long. */
 const UNSTATED_RESET_MS = 1000;
-/** A bucket that the upstream says is this full holds nobody back. */
-const NEARLY_FULL = 0.75;
 /** Each probe of a long hold may use one of a call's tries, and six tries must outlast a day. */
 const HOLD_GROWTH = 7;
 
@@ -94,7 +92,7 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   const rate = callsPerSecond(model, 1);
   const wasKept = scope.limits.some(({ unit, size, perMs }) => unit === "requests" && (size * 1000) / perMs <= rate);
   if (model.method === "rate" && model.unit === "requests" && draft.news.has(model.name) && !wasKept)
-    dropRateBelow(draft, rate);
+    dropRate(draft, rate);
 }
 
 function letLapse(draft: Draft, { name, graceMs }: QuotaModel): void {

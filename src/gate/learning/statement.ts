@@ -31,3 +31,5 @@ export interface Statement extends Place {
 export const RESET_ROUNDING_MS = 2000;
 /** Most windows are no longer than a minute. A later reset needs more evidence. */
 export const USUAL_RESET_MS = 60_000 + RESET_ROUNDING_MS;
+/** A quota that is this full holds nobody back, and may have stopped filling. */
+export const NEARLY_FULL = 0.75;

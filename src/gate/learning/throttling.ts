@@ -91,7 +91,7 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   if (isBurst) return;
   const isOutage = !pace && isLongStop(episode) && acceptedIn(episode) <= CALLS_BEFORE_OUTAGE;
   // A rate from the outage's first moments would only slow the recovery. If such stops repeat, they may be a slow limit.
-  if (isOutage && episode.firstRound === 0) draft.lift(({ name }) => name === RATE);
+  if (isOutage && episode.firstRound === 0) dropRate(draft);
   if (pace || (!isOutage && (state.search || (!isStated && measuresRate(episode, refusal)))))
     setSearch(draft, { ...afterEpisode(pace, episode, isStated), isHurried: !pace && refusal.hasBacklog });
 }
@@ -130,8 +130,8 @@ export function hurryFrom(draft: Draft, rate: number): void {
   setSearch(draft, { ...searchAt(rate, draft.admitted, draft.now), isHurried: true });
 }
 
-export function dropRateBelow(draft: Draft, rate: number): void {
-  draft.lift(({ name, size }) => name === RATE && size < rate);
+export function dropRate(draft: Draft, ifBelow = Number.POSITIVE_INFINITY): void {
+  draft.lift(({ name, size }) => name === RATE && size < ifBelow);
 }
 
 export function stepRate(draft: Draft): void {

@@ -6,7 +6,7 @@ import type { Proposals } from "./proposals.js";
 import { afterKeyRefusal, EVIDENCE_MS, SUSPICION, TEST_PAUSE_MS, waitAcross, without } from "./reach.js";
 import type { ReportedCall } from "./reported-call.js";
 import { isProbe, stateOf } from "./state.js";
-import { dropRateBelow, type Throttle, throttle } from "./throttling.js";
+import { dropRate, type Throttle, throttle } from "./throttling.js";
 
 /** A shared limit that is overrun can refuse a key several times in a row. */
 const PAUSES_IF_SHUT = 3;
@@ -38,7 +38,7 @@ function discountKey(draft: Draft, keyScopeId: string): void {
   if (others.length === refusedKeys.length) return;
   draft.state.refusedKeys = others;
   draft.keepFor(0);
-  if (others.length < SUSPICION) dropRateBelow(draft, Number.POSITIVE_INFINITY);
+  if (others.length < SUSPICION) dropRate(draft);
 }
 
 /** `refusal` is the call's as the wider scope sees it, and `waitMs` is the wait that it stated. */
