@@ -1,5 +1,5 @@
 // Slow: simulates minutes of traffic.
-import { createGate } from "headgate";
+import { createGate, memoryStore } from "headgate";
 import { describe, expect, test } from "vitest";
 import { advance, simulate, sleep, useVirtualTime } from "./simulation.js";
 import { bucket, clockWindow, fixedWindow, rollingWindow } from "./upstreams.js";
@@ -246,6 +246,25 @@ async function batchMs(gate, upstream, calls) {
   while (left > 0) await advance(100);
   return performance.now() - start;
 }
+
+test("a worker that joins just before an outage does not make its few calls pass for a limit", async () => {
+  const store = memoryStore();
+  let lateCalls = 0;
+  const send = async (permit) => {
+    const now = performance.now();
+    if (now > 150_000) lateCalls++;
+    await sleep(100);
+    permit.report({ throttled: now > 120_000 && now < 145_000 });
+  };
+  const work = async (afterMs, restMs) => {
+    const gate = createGate({ name: "vendor", store });
+    for (await sleep(afterMs); ; await sleep(restMs)) await gate.run(send, { retries: 5, countFrom: "arrival" });
+  };
+  for (let caller = 0; caller < 6; caller++) void work(0, 0);
+  void work(105_000, 200);
+  await advance(250_000);
+  expect(lateCalls).toBeGreaterThan(2000);
+});
 
 test("the quiet before a batch is no part of its rate", async () => {
   const [gate, upstream] = [createGate(), bucket({ limit: 20, burst: 4 })];

@@ -157,6 +157,68 @@ describe("under load", () => {
     expect(arrivals.length).toBeGreaterThan(0.85 * 2400);
   });
 
+  test.each([
+    ["not stated", undefined],
+    ["stated as twice what it is", ["10/s"]],
+  ])("two keys do not take each other for random refusals under a limit that is %s", async (_title, limits) => {
+    const limited = bucket({ limit: 5, burst: 2 });
+    const upstream = (now) => limited(now);
+    const arrivals = await run({ callers: 20, keyOf: (caller) => caller % 2, upstream, limits, ms: 300_000 });
+    expect(arrivals.lost).toBe(0);
+    expect(refusedShare(arrivals)).toBeLessThan(0.05);
+    expect(arrivals.length).toBeGreaterThan(0.85 * 1500);
+  });
+
+  test("ten keys find a shared limit that is lower than stated as soon as one caller would", async () => {
+    const limited = bucket({ limit: 20, burst: 5 });
+    const upstream = (now) => limited(now);
+    const arrivals = await run({
+      callers: 40,
+      keyOf: (caller) => caller % 10,
+      upstream,
+      limits: ["30/s"],
+      ms: 120_000,
+    });
+    expect(refusedShare(arrivals)).toBeLessThan(0.02);
+  });
+
+  test("a key that is shut does not undo the rate that calls with no key have found", async () => {
+    const limited = bucket({ limit: 10, burst: 5 });
+    const upstream = (now, key) => (key === undefined ? limited(now) : { throttled: key === "shut" });
+    const keyOf = (caller) => ["shut", "open"][caller];
+    const arrivals = await run({ callers: 20, keyOf, upstream, ms: 180_000 });
+    expect(refusedShare(arrivals.filter(({ key }) => key === undefined))).toBeLessThan(0.05);
+  });
+
+  test("five keys lose no call to a large burst per minute that they share", async () => {
+    const limited = bucket({ limit: 60, perMs: 60_000 });
+    const upstream = (now) => limited(now);
+    const arrivals = await run({ callers: 150, keyOf: (caller) => caller % 5, upstream, ms: 1_200_000, staggerMs: 0 });
+    expect(arrivals.lost).toBe(0);
+    expect(refusedShare(arrivals)).toBeLessThan(0.05);
+  });
+
+  test("twenty tenants that are shut from the start do not hold three others for good", async () => {
+    const upstream = (_now, key) => (key >= 3 ? { throttled: true, waitMs: 5000 } : {});
+    const arrivals = await run({ callers: 23, keyOf: (caller) => caller, upstream, ms: 300_000, staggerMs: 0 });
+    expect(arrivals.filter(({ key, at }) => key < 3 && at > 240_000).length / 3).toBeGreaterThan((0.9 * 60_000) / 110);
+  });
+
+  test("six tenants that run into limits per minute together leave two others their rate", async () => {
+    const limited = Array.from({ length: 6 }, () => bucket({ limit: 30, perMs: 60_000 }));
+    const upstream = (now, key) => limited[key]?.(now) ?? {};
+    const arrivals = await run({ callers: 8, keyOf: (caller) => caller, upstream, ms: 120_000, staggerMs: 0 });
+    expect(arrivals.filter(({ key }) => key >= 6).length / 2).toBeGreaterThan((0.85 * 120_000) / 110);
+  });
+
+  test("a key's first burst gives its rate under a limit per minute, so no second one is refused", async () => {
+    const limited = rollingWindow({ limit: 60, perMs: 60_000 });
+    const upstream = (now) => limited(now);
+    const arrivals = await run({ callers: 2, keyOf: () => "a", upstream, ms: 240_000, upstreamPerKey: true });
+    expect(arrivals.filter(({ at, isRefused }) => isRefused && at > 60_000).length).toBeLessThanOrEqual(3);
+    expect(arrivals.filter(({ isRefused }) => !isRefused).length).toBeGreaterThan(0.75 * 240);
+  });
+
   test("busy tenants that each have a limit of their own each get their own rate", async () => {
     const limited = [5, 20, 50].map((limit) => bucket({ limit, burst: 5 }));
     const upstream = (now, key) => limited[key](now);

@@ -10,18 +10,11 @@ export interface Refusal {
   isAmongOthers: boolean;
 }
 
-/** When a gate with no limits met a burst, just after the call that went alone, and the store's count by then. */
-export interface Burst {
-  at: number;
-  admitted: number;
-}
-
 /** The scope as a refusal comes in. */
 export interface Traffic {
   now: number;
-  /** The calls granted in the present round. Before any episode they are counted only from a first burst, if any. */
+  /** The calls granted in the present round. */
   admitted: number;
-  burst: Burst | undefined;
   /** The time between calls, if they are spaced. */
   gapMs: number | undefined;
 }
@@ -44,14 +37,18 @@ export interface Episode {
   reopensAt: number;
   /** The call that went alone before a first burst leaves a rolling window early, so one accepted call ends no stop. */
   mayTrickle: boolean;
+  /** It is a first episode, and calls had been accepted for longer than a usual window. */
+  endsLongRun?: boolean;
 }
 
-/** Most windows are a minute at most, so only after a minute does a pause grow past `usualMs`. */
+/** Only after a usual window does a pause grow past `usualMs`. */
 const PAUSE = { leastMs: 20, firstMs: 500, usualMs: 6000, longestMs: 64_000 };
 /** A stated wait may have been rounded up by this much. */
 export const WAIT_ROUNDING_MS = 1000;
 /** A stop of more than this is a long window or an outage. */
 const LONG_STOP_MS = 10_000;
+/** Most windows are no longer than this. */
+export const USUAL_WINDOW_MS = 60_000;
 
 /** How long the episode keeps calls back, to the end of its latest pause. */
 export const stopMsOf = ({ shutMs, pauseMs }: Episode) => shutMs + pauseMs;
@@ -79,14 +76,13 @@ export function isOver(episode: Episode, refusal: Refusal): boolean {
 
 /** One refusal among accepted calls pauses nothing, unless it states a wait. */
 export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffic: Traffic): Episode {
-  const { now, admitted, burst, gapMs = Number.POSITIVE_INFINITY } = traffic;
-  const from = last?.reopensAt ?? burst?.at;
-  const calls = last ? admitted : burst ? admitted - burst.admitted + 1 : 0;
+  const { now, admitted, gapMs = Number.POSITIVE_INFINITY } = traffic;
+  const calls = last ? admitted : 0;
   // Time in which the spacing let calls go, and none went, is no part of the run.
-  const ms = Math.min(now - (from ?? now), Math.max(1, calls) * gapMs);
+  const runMs = Math.min(now - (last?.reopensAt ?? now), Math.max(1, calls) * gapMs);
   const firstRound = last?.round ?? 0;
-  const run = { round: firstRound + 1, firstRound, calls, refusals: 1 + (last?.excused ?? 0), excused: 0, runMs: ms };
-  const episode = { ...run, shutMs: 0, pauseMs: 0, pauses: 0, reopensAt: now, mayTrickle: !last && calls > 0 };
+  const run = { round: firstRound + 1, firstRound, calls, refusals: 1 + (last?.excused ?? 0), excused: 0, runMs };
+  const episode = { ...run, shutMs: 0, pauseMs: 0, pauses: 0, reopensAt: now, mayTrickle: false };
   return refusal.waitMs || (!last && !refusal.isAmongOthers) ? pause(episode, refusal, traffic) : episode;
 }
 

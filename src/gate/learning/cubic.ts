@@ -32,7 +32,8 @@ const LIKELY_SHUT = 0.25;
 /** A stop may be an outage, so it cuts the rate by two fifths at most, and each later episode forgets some of it. */
 const STOP = { deepestCut: 0.6, kept: 0.8 };
 /** A long stop after no more accepted calls than this does not show a window. */
-const FEW_CALLS = 10;
+export const FEW_CALLS = 10;
+const HANDFUL = 3;
 /** Each probe ends in refusals, so it lasts for many calls, and for several times the stop that refusals bring. */
 const PROBE = { leastMs: 600, calls: 70, stops: 6, longestMs: 120_000 };
 /** Near a known limit there is little left to find, but a cut that proves needless should last about a minute. */
@@ -73,12 +74,13 @@ export function searchAt(rate: number, admitted: number, now: number, stopMs = 0
 
 /** The limit lies between the goodput, which includes slower times, and the rate that was refused. */
 function plateauAfter(before: RateSearch | undefined, episode: Episode): number {
-  const { runMs, shutMs, pauseMs } = episode;
+  const { runMs, pauseMs } = episode;
   const accepted = acceptedIn(episode);
   const roundedMs = (1 - LIKELY_SHUT) * Math.min(pauseMs, WAIT_ROUNDING_MS);
-  const seconds = Math.max(1, runMs + shutMs + pauseMs - roundedMs) / 1000;
+  const seconds = Math.max(1, runMs + stopMsOf(episode) - roundedMs) / 1000;
   // The first estimate errs high, since the next refusals correct that sooner than a slow climb would.
-  if (!before) return (accepted + 2) / seconds;
+  // A handful of calls can come at once under any limit, so they are spread over more of the pause.
+  if (!before) return (accepted + 2) / (seconds + (roundedMs / 1000) * Math.min(1, HANDFUL / accepted));
   const believed = believedRate(before);
   const prior = PRIOR.share * Math.min(before.weight, PRIOR.mostCalls + believed);
   const goodput = Math.min(before.rate, (accepted + prior) / (seconds + prior / believed));

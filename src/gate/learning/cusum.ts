@@ -44,7 +44,7 @@ interface FreshRefusal {
 /** A short measurement may owe much to a burst, so each is taken to have been longer by this, or by a long pause. */
 const BURST_MS = 300;
 /** An upstream saves up room while nobody calls, so this much idle time in an episode counts towards its goodput. */
-const SAVED_MS = 1000;
+const SAVED_MS = 10_000;
 /** Jitter can make a limit refuse a few calls just under its goodput. */
 const CLEARLY_UNDER = 0.95;
 /** A share that is drawn from a few refusals may be too low. It is too high if one run of accepted calls misses many. */

@@ -1,5 +1,5 @@
 import { monotonicNow } from "../../common/clock.js";
-import { type Reply, type Scope, WHOLE_GATE } from "../../stores/contract.js";
+import { type Ask, type Reply, type Scope, WHOLE_GATE } from "../../stores/contract.js";
 import type { Events } from "../events.js";
 import type { ResolvedCallOptions } from "../options/call-options.js";
 import { LONGEST_PAUSE_MS } from "../options/feedback.js";
@@ -11,15 +11,15 @@ import type { StoreClock } from "../sync/store-clock.js";
 import type { Feedback } from "../types.js";
 import { AdaptiveConcurrency, followsRaise } from "./adaptive-concurrency.js";
 import { afterProgress } from "./cubic.js";
+import { FirstRuns } from "./first-runs.js";
 import { Proposals } from "./proposals.js";
 import { believedWaitMs, followQuotas } from "./quotas.js";
 import type { ReportedCall } from "./reported-call.js";
-import { WARM_UP } from "./slow-start.js";
 import { keepSpacing } from "./spacing.js";
 import { awaitsProbe, placeOf, stateOf } from "./state.js";
-import { countBurst, stepRate, type Throttle, throttle } from "./throttling.js";
+import { addFirstRun, stepRate, type Throttle, throttle } from "./throttling.js";
 import { TransitEstimator } from "./transit-estimator.js";
-import { widen } from "./widening.js";
+import { Widening } from "./widening.js";
 
 /** What a permit knows when its call reports, or ends without a report. */
 export interface CallResult extends Omit<ReportedCall, "scope" | "cost" | "latencyMs"> {
@@ -28,6 +28,8 @@ export interface CallResult extends Omit<ReportedCall, "scope" | "cost" | "laten
   /** False for a call's later reports. */
   isFirst: boolean;
 }
+
+const FEW_WAITING = 4;
 
 /** The scope of the calls that differ from a route's only in `part`, or the next wider one: too wide beats a ban. */
 function scopeAcross({ key, scopes }: Route, part: string): Scope | undefined {
@@ -41,6 +43,8 @@ export class Learner {
   readonly proposals: Proposals;
   readonly transit = new TransitEstimator();
   private readonly concurrency: AdaptiveConcurrency;
+  private readonly widening: Widening;
+  private readonly firstRuns = new FirstRuns();
   private hasBacklog = false;
 
   constructor(
@@ -49,11 +53,19 @@ export class Learner {
     events: Events,
   ) {
     this.proposals = new Proposals(outbox, clock, events);
+    this.widening = new Widening(this.proposals);
     this.concurrency = new AdaptiveConcurrency(this.proposals);
+  }
+
+  /** Counts a call that crosses a network, whether or not anything is learned. */
+  sent({ scopes }: Route, { learned }: Grant, now: number): void {
+    this.transit.sent(now);
+    for (const scope of scopes) if (!stateOf(learned?.get(scope.id)).episode) this.firstRuns.count(scope, now);
   }
 
   /** What is learned moves on as calls start. Waiting for their replies would stall it behind slow ones. */
   started({ scopes }: Route, grant: Grant): void {
+    this.widening.started(scopes, grant);
     for (const scope of scopes) {
       const known = this.proposals.known(scope, grant);
       if (!known) continue;
@@ -90,14 +102,16 @@ export class Learner {
     return scopes.slice(1).some((scope) => awaitsProbe(this.proposals.known(scope, grant)));
   }
 
-  review(reply: Reply): void {
+  review(reply: Reply, asks: readonly Ask[]): void {
     this.concurrency.review(reply);
     this.proposals.review(reply);
     const { answers } = reply;
-    if (answers.length === 0) return;
-    this.hasBacklog = answers.some(({ hold }) => hold);
-    if (this.hasBacklog && answers.some(({ hold }) => hold?.limit === WARM_UP.name))
-      this.proposals.add({ id: WHOLE_GATE, limits: [] }, reply, countBurst);
+    if (answers.length > 0)
+      this.hasBacklog = asks.some(({ count, behind }, index) => answers[index]?.hold && count + behind > FEW_WAITING);
+    for (const [scopeId, learned] of reply.learned ?? []) {
+      const run = stateOf(learned).episode && this.firstRuns.take(scopeId, monotonicNow());
+      if (run) this.proposals.add(run.scope, reply, (draft) => addFirstRun(draft, run));
+    }
   }
 
   private refused(call: ReportedCall, feedback: Required<Feedback>, wider: Scope[], isExplained: boolean): void {
@@ -108,25 +122,25 @@ export class Learner {
     const across = feedback.across === null ? undefined : scopeAcross(route, feedback.across);
     // A stated wait holds even if its refusal belongs to an episode that is already known.
     for (const one of route.scopes) if (waitMs && (one === scope || one === across)) this.pause(one, waitMs);
-    const refusal = this.throttleIn(scope, call, waitMs, isExplained || followsRaise(call));
+    const isShared = this.widening.refused(call, wider, waitMs, (one) => this.throttleIn(one, call, null, false));
+    const refusal = { ...this.throttleIn(scope, call, waitMs, isExplained || followsRaise(call)), searches: !isShared };
     this.proposals.add(scope, grant, (draft) => throttle(draft, scope, refusal));
     if (!isExplained) this.concurrency.count(call, true);
-    for (const one of wider) widen(call, one, waitMs, this.throttleIn(one, call, null, false), this.proposals);
   }
 
   private throttleIn(scope: Scope, call: ReportedCall, waitMs: number | null, isExplained: boolean): Throttle {
     const { grant, latencyMs } = call;
     const isAmongOthers = scope.id === WHOLE_GATE && this.transit.spellCalls > 2;
-    const busyMs = Math.max(0, monotonicNow() - this.transit.spellFrom);
     const hasBacklog = this.hasBacklog && call.scope.id === WHOLE_GATE;
     return {
       ...placeOf(grant.learned?.get(scope.id)),
       waitMs,
       isAmongOthers,
       hasBacklog,
-      busyMs,
+      isKey: scope === call.scope && scope.id !== WHOLE_GATE,
       latencyMs,
       isExplained,
+      searches: true,
     };
   }
 

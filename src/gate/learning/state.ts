@@ -1,30 +1,34 @@
 import type { Learned } from "../../stores/contract.js";
-import type { Burst, Episode } from "./backoff.js";
+import type { Episode } from "./backoff.js";
 import type { RateSearch } from "./cubic.js";
 import type { NoiseTest } from "./cusum.js";
 import type { SizeSearch } from "./hill-climbing.js";
+import type { Callers } from "./measuring.js";
 import type { QuotaModel } from "./quota-model.js";
 import type { KeyRefusal } from "./reach.js";
 
 /** The state of each controller for one scope, shared by all workers. Times are the store's. */
 export interface LearnerState {
-  burst?: Burst;
   episode?: Episode;
   /** How calls were going out when the episode began: in a burst that a stated rate allows, or at this pace. */
   isBurst?: boolean;
   pace?: RateSearch | undefined;
+  /** Set if the episode may give a rate. */
+  measuring?: (Callers & { isStated: boolean }) | undefined;
   search?: RateSearch | undefined;
   noise?: NoiseTest;
   quotas?: QuotaModel[];
   /** One for each adaptive concurrency limit. */
   sizes?: SizeSearch[];
   refusedKeys?: KeyRefusal[];
+  /** When one of the scope's keys last had its first refusal. */
+  firstKeyRefusalAt?: number;
   /** A key's learned spacing is kept for hours only if the key still calls at this time, since many never come back. */
   keepSpacingFrom?: number | undefined;
 }
 
 /** Raised when a state changes its shape. What another version stored is then learned again, while its limits run out. */
-const VERSION = 3;
+const VERSION = 4;
 const BLANK: LearnerState = {};
 
 // Every reply to a gate that has learned something reads the state, which seldom changes.

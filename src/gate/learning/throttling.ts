@@ -2,62 +2,55 @@
 
 import { PER_CALL } from "../../limits/limit.js";
 import { evenSpacing } from "../../limits/transit.js";
-import type { Scope } from "../../stores/contract.js";
-import {
-  acceptedIn,
-  type Burst,
-  beginEpisode,
-  type Episode,
-  extendEpisode,
-  isLongStop,
-  isOver,
-  type Refusal,
-  stopMsOf,
-  WAIT_ROUNDING_MS,
-} from "./backoff.js";
+import type { Learned, Scope } from "../../stores/contract.js";
+import { beginEpisode, type Episode, extendEpisode, isOver, type Refusal, USUAL_WINDOW_MS } from "./backoff.js";
 import { afterEpisode, afterProgress, believedRate, type RateSearch, searchAt } from "./cubic.js";
 import { afterRefusal } from "./cusum.js";
 import type { Draft } from "./draft.js";
+import type { FirstRun } from "./first-runs.js";
+import { asMeasured, type Callers, isOutage, showsRate } from "./measuring.js";
 import { RAMP_MS, rampAfterPause } from "./slow-start.js";
 import { confirmSpacing, type StatedRate, spaceEvenly, statedRate } from "./spacing.js";
+import { stateOf } from "./state.js";
 
-export interface Throttle extends Refusal {
+export interface Throttle extends Refusal, Callers {
   latencyMs: number;
-  /** Calls with no key wait in this worker, and would leave in another burst. */
-  hasBacklog: boolean;
-  /** How long this worker has been calling with no idle time. */
-  busyMs: number;
   /** A quota that the gate counts down had run out, or an adaptive limit had just been raised. */
   isExplained: boolean;
+  /** Whether this is the scope that searches for a rate. Two searches for one limit would each take the other for noise. */
+  searches: boolean;
 }
 
 const RATE = "learned rate";
 /** An episode is remembered, and a rate that holds nothing back is kept, for this long. */
 const MEMORY_MS = 60_000;
-/** Unless calls were spaced, refusals further apart than this say nothing of a rate. */
-const REPEAT_MS = 10_000;
-/** A first burst is out by this time. Its count stands for longer only while calls go on, since idle time would lower the rate. */
-const FIRST_BURST_MS = 6000;
-/** A long stop after no more accepted calls than this is more like an outage than a limit. */
-const CALLS_BEFORE_OUTAGE = 2;
 /** When this many calls overdraw a stated quota, another client is racing for it. */
 const RACING_REFUSALS = 3;
 
-/** Has the store count a burst, since no one worker knows how much of it the upstream accepted. */
-export function countBurst(draft: Draft): void {
-  if (draft.state.episode || recentBurst(draft)) return;
-  draft.state.burst = { at: draft.now, admitted: draft.admitted };
-  draft.keepFor(MEMORY_MS);
-}
-
-function recentBurst({ state: { burst }, now }: Draft, busyMs = 0): Burst | undefined {
-  return burst && now - burst.at < Math.min(FIRST_BURST_MS + busyMs, MEMORY_MS) ? burst : undefined;
+/**
+ * Adds the calls that one worker sent before a first episode. If any worker's were accepted for longer than a usual window,
+ * none count: the upstream more likely has an outage than a limit.
+ */
+export function addFirstRun(draft: Draft, { calls, busyMs, firstAt, lastAt }: FirstRun): void {
+  const { state } = draft;
+  const { episode } = state;
+  if (episode?.firstRound !== 0 || state.isBurst || episode.endsLongRun) return;
+  draft.keepFor(0);
+  if (lastAt - firstAt >= USUAL_WINDOW_MS) {
+    state.episode = { ...episode, calls: 0, mayTrickle: false, endsLongRun: true };
+    dropRate(draft);
+    return;
+  }
+  const runMs = Math.max(episode.runMs, busyMs);
+  state.episode = { ...episode, calls: episode.calls + calls, runMs, mayTrickle: true };
+  measure(draft, state.episode);
 }
 
 export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   const { state, now, admitted } = draft;
   draft.keepFor(MEMORY_MS);
-  if (!draft.find(RATE)) state.search = undefined;
+  if (!refusal.searches) dropRate(draft);
+  if (!hasRate(draft)) state.search = undefined;
   const stated = statedRate(scope, draft);
   // A limit in another unit says nothing of how many calls the upstream takes.
   const isStated = stated?.callsPerSecond !== undefined;
@@ -74,35 +67,31 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
     if (verdict) return;
   }
 
-  const traffic = {
-    now,
-    admitted,
-    burst: recentBurst(draft, refusal.busyMs),
-    gapMs: pace && 1000 / believedRate(pace),
-  };
+  const traffic = { now, admitted, gapMs: pace && 1000 / believedRate(pace) };
   const episode = isNew ? beginEpisode(last, refusal, traffic) : extendEpisode(last, refusal, traffic);
   state.episode = episode;
   if (episode.round !== last?.round) beginRound(draft, episode, refusal, isStated || !!state.search);
+  state.measuring = undefined;
   if (state.noise?.verdict || (refusal.isExplained && episode.refusals < RACING_REFUSALS)) return;
 
   // Even spacing at the stated rate comes first, and then a search below it.
   if (isBurst && stated && !stated.isSpaced) spaceEvenly(draft, stated.limit);
   if (last || episode.pauses > 0) confirmSpacing(draft, scope);
-  if (isBurst) return;
-  const isOutage = !pace && isLongStop(episode) && acceptedIn(episode) <= CALLS_BEFORE_OUTAGE;
-  // A rate from the outage's first moments would only slow the recovery. If such stops repeat, they may be a slow limit.
-  if (isOutage && episode.firstRound === 0) dropRate(draft);
-  if (pace || (!isOutage && (state.search || (!isStated && measuresRate(episode, refusal)))))
-    setSearch(draft, { ...afterEpisode(pace, episode, isStated), isHurried: !pace && refusal.hasBacklog });
+  const { searches, hasBacklog, isKey } = refusal;
+  if (searches && !isBurst) state.measuring = { isStated, hasBacklog, isKey };
+  measure(draft, episode);
 }
 
-/** Whether calls that nothing spaced show a rate. */
-function measuresRate(episode: Episode, { hasBacklog }: Throttle): boolean {
-  const { firstRound, refusals, runMs, pauses } = episode;
-  const isRepeat = refusals > 1 || (firstRound > 0 && runMs < REPEAT_MS);
-  // After so short a stop a wrong rate is soon outgrown, which costs less than a second burst.
-  const isWorthTrying = hasBacklog && pauses > 0 && stopMsOf(episode) <= WAIT_ROUNDING_MS;
-  return (isRepeat || isWorthTrying) && acceptedIn(episode) > 0;
+function measure(draft: Draft, episode: Episode): void {
+  const { pace, search, measuring } = draft.state;
+  if (!measuring) return;
+  const { isStated, hasBacklog } = measuring;
+  if (pace) setSearch(draft, afterEpisode(pace, episode, isStated));
+  else if (isOutage(episode, measuring)) {
+    // A rate from the outage's first moments would only slow the recovery.
+    if (episode.firstRound === 0) dropRate(draft);
+  } else if (search || (!isStated && showsRate(episode, measuring)))
+    setSearch(draft, { ...afterEpisode(undefined, asMeasured(episode, measuring), isStated), isHurried: hasBacklog });
 }
 
 /** The slower of the search's rate and a stated one that spaces calls. */
@@ -126,6 +115,13 @@ function setSearch(draft: Draft, search: RateSearch): void {
   draft.impose(evenSpacing(rate), Math.max(0, search.levelAt - draft.now) + Math.max(MEMORY_MS, 2 * search.probeMs));
 }
 
+export const hasRate = (draft: Draft) => draft.find(RATE) !== undefined;
+
+/** Whether the scope has a rate that refusals move. */
+export function isSearching(learned: Learned | undefined, now: number): boolean {
+  return !!learned?.limits.some(({ name, until }) => name === RATE && until > now) && !stateOf(learned).noise?.verdict;
+}
+
 export function hurryFrom(draft: Draft, rate: number): void {
   setSearch(draft, { ...searchAt(rate, draft.admitted, draft.now), isHurried: true });
 }
@@ -139,7 +135,7 @@ export function stepRate(draft: Draft): void {
   const next = search && afterProgress(search, draft.admitted, draft.now);
   if (!next || next === search) return;
   draft.keepFor(0);
-  if (!draft.find(RATE)) draft.state.search = undefined;
+  if (!hasRate(draft)) draft.state.search = undefined;
   else if (next.rate > search.rate) setSearch(draft, next);
   else draft.state.search = next;
 }

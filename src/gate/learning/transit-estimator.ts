@@ -27,8 +27,7 @@ export class TransitEstimator {
   private nearUntil = Number.NEGATIVE_INFINITY;
   /** How long calls would count as on their way if all were given the longer bound. */
   private meanMs: number | undefined;
-  /** When this worker was last idle, and the calls that it has sent since. */
-  spellFrom = Number.POSITIVE_INFINITY;
+  /** The calls that this worker has sent since it was last idle. */
   spellCalls = 0;
 
   /** `reportMs` is how long a reply may take to become known to the store. */
@@ -48,7 +47,7 @@ export class TransitEstimator {
   sent(now: number): void {
     const coldMs = this.coldMs(now);
     if (coldMs > 0) this.coldUntil = now + coldMs;
-    if (coldMs > 0) [this.spellFrom, this.spellCalls] = [now, 0];
+    if (coldMs > 0) this.spellCalls = 0;
     this.spellCalls++;
     this.sentAt = now;
   }

@@ -1,78 +1,158 @@
-// Passes a key's refusal to a wider scope, as far as the evidence there says that it reaches.
-
 import type { Learned, Scope } from "../../stores/contract.js";
+import type { Grant } from "../run/charges.js";
+import { acceptedIn, isLongStop } from "./backoff.js";
 import type { Draft } from "./draft.js";
 import type { Proposals } from "./proposals.js";
-import { afterKeyRefusal, EVIDENCE_MS, SUSPICION, TEST_PAUSE_MS, waitAcross, without } from "./reach.js";
+import {
+  afterKeyRefusal,
+  areFew,
+  chanceOfRepeat,
+  EVIDENCE_MS,
+  isTooOften,
+  type Sample,
+  singlesOutKeys,
+  waitAcross,
+  without,
+} from "./reach.js";
+import { RecentMap } from "./recent-map.js";
 import type { ReportedCall } from "./reported-call.js";
-import { isProbe, stateOf } from "./state.js";
-import { dropRate, type Throttle, throttle } from "./throttling.js";
+import { isProbe, placeOf, stateOf } from "./state.js";
+import { dropRate, hasRate, isSearching, type Throttle, throttle } from "./throttling.js";
+
+/**
+ * What a key's own record says of a refusal. It is the `first`, or is `noise` to the key's search, or comes of a limit of the
+ * key's `own`: the key has a rate, or stays shut. Otherwise the question is `open`.
+ */
+type Standing = "first" | "noise" | "own" | "open";
+
+interface KeyThrottle {
+  keyScopeId: string;
+  standing: Standing;
+  /** The wait that the refusal stated, and whether its call was the first after a pause of the wider scope. */
+  waitMs: number | null;
+  wasProbe: boolean;
+  chance: number;
+}
 
 /** A shared limit that is overrun can refuse a key several times in a row. */
 const PAUSES_IF_SHUT = 3;
+const SAMPLE_MS = 300_000;
+/** Under a wider pause or rate a key seldom gets to be refused again, and must not pass for one that never was. */
+const KEY_MEMORY_MS = 300_000;
 
-/** Whether a key is shut by itself: it has had no call accepted since its first refusal, or none for a while. */
-function isShut(learned: Learned | undefined): boolean {
-  const { episode } = stateOf(learned);
-  return episode !== undefined && (episode.pauses > PAUSES_IF_SHUT || (episode.firstRound === 0 && isProbe(learned)));
-}
-
-/** Whether a key searches for a rate of its own, which accounts for a refusal now and then. */
-function hasOwnRate(learned: Learned | undefined): boolean {
-  const { search, noise } = stateOf(learned);
-  return search !== undefined && !noise?.verdict;
+function standingOf(learned: Learned | undefined, now: number): Standing {
+  const { episode, noise } = stateOf(learned);
+  if (!episode) return "first";
+  if (noise?.verdict) return "noise";
+  const isShut = episode.pauses > PAUSES_IF_SHUT || (episode.firstRound === 0 && acceptedIn(episode) === 0);
+  return isShut || isSearching(learned, now) ? "own" : "open";
 }
 
 /** A refusal that its key accounts for calls for no reaction, but must not count as an accepted call. */
 function excuse(draft: Draft, { round }: Throttle): void {
-  const { episode, search } = draft.state;
-  if (!search || episode?.round !== round) return;
+  const { episode } = draft.state;
+  if (episode?.round !== round) return;
   draft.state.episode = { ...episode, excused: episode.excused + 1 };
   draft.keepFor(0);
 }
 
-/** A key that is still shut after a long wait, while others are accepted, was no evidence of a limit that they share. */
-function discountKey(draft: Draft, keyScopeId: string): void {
-  const { refusedKeys = [] } = draft.state;
-  const others = without(refusedKeys, keyScopeId);
-  if (others.length === refusedKeys.length) return;
-  draft.state.refusedKeys = others;
+/** A key that has been singled out was no evidence of a shared rate. */
+function withdrawKey(draft: Draft, keyScopeId: string): void {
+  const { state } = draft;
+  if (!hasRate(draft) || !state.refusedKeys?.some(({ scopeId }) => scopeId === keyScopeId)) return;
+  state.refusedKeys = without(state.refusedKeys, keyScopeId);
+  if (areFew(state.refusedKeys)) {
+    dropRate(draft);
+    state.refusedKeys = [];
+  }
   draft.keepFor(0);
-  if (others.length < SUSPICION) dropRate(draft);
 }
 
-/** `refusal` is the call's as the wider scope sees it, and `waitMs` is the wait that it stated. */
-export function widen(
-  { scope: keyScope, grant }: ReportedCall,
-  scope: Scope,
-  waitMs: number | null,
-  refusal: Throttle,
-  proposals: Proposals,
-): void {
-  const ofKey = grant.learned?.get(keyScope.id);
-  const wasProbe = isProbe(grant.learned?.get(scope.id));
-  // A probe decides whether a pause goes on, and under a verdict of noise only an excess of refusals has any effect.
-  const hearsAll = wasProbe || stateOf(grant.learned?.get(scope.id)).noise?.verdict !== undefined;
-  if ((isShut(ofKey) || hasOwnRate(ofKey)) && !hearsAll) {
-    proposals.add(scope, grant, (draft) => excuse(draft, refusal));
-    if (isShut(ofKey) && (waitMs ?? 0) > TEST_PAUSE_MS)
-      proposals.add(scope, grant, (draft) => discountKey(draft, keyScope.id));
-    return;
-  }
-  // Only a key with no refusals of its own can test a wider pause.
-  const isTest = wasProbe && !stateOf(ofKey).episode;
-  proposals.add(scope, grant, (draft) => {
-    const { state, now } = draft;
-    const keys = afterKeyRefusal(state.refusedKeys ?? [], {
-      scopeId: keyScope.id,
-      sequence: refusal.sequence,
-      at: now,
-    });
-    state.refusedKeys = keys;
-    draft.keepFor(EVIDENCE_MS);
-    const acrossMs = waitAcross(keys, scope.id, waitMs, isTest);
-    if (acrossMs !== undefined || state.search) throttle(draft, scope, { ...refusal, waitMs: acrossMs ?? null });
-    // The store's count has started again.
-    if (draft.pauseMs !== undefined) state.refusedKeys = keys.map((one) => ({ ...one, sequence: 0 }));
+function throttleAcross(draft: Draft, scope: Scope, refusal: Throttle, ofKey: KeyThrottle): void {
+  const { state, now } = draft;
+  const { keyScopeId, standing, waitMs, wasProbe, chance } = ofKey;
+  const keys = afterKeyRefusal(state.refusedKeys ?? [], {
+    scopeId: keyScopeId,
+    sequence: refusal.sequence,
+    at: now,
+    chance,
   });
+  if (standing === "first") state.firstKeyRefusalAt = now;
+  draft.keepFor(EVIDENCE_MS);
+  // Only a key with no refusals of its own can test a wider pause.
+  const acrossMs = waitAcross(keys, scope.id, waitMs, wasProbe && standing === "first");
+  const searches = refusal.searches && (hasRate(draft) || standing === "noise" || acrossMs !== undefined);
+  if (searches || acrossMs !== undefined) throttle(draft, scope, { ...refusal, searches, waitMs: acrossMs ?? null });
+  else excuse(draft, refusal);
+  // Keys that are each shut pass for a limit so low that they would be forgotten before they called again.
+  if (state.episode && isLongStop(state.episode) && acceptedIn(state.episode) < keys.length)
+    dropRate(draft, (keys.length * 1000) / EVIDENCE_MS);
+  // The store's count has started again.
+  state.refusedKeys = draft.pauseMs === undefined ? keys : keys.map((one) => ({ ...one, sequence: 0 }));
+}
+
+/** Passes a key's refusals to its wider scopes, as far as the evidence there says that they reach. */
+export class Widening {
+  private readonly samples = new RecentMap<Sample>();
+
+  constructor(private readonly proposals: Proposals) {}
+
+  started(scopes: readonly Scope[], grant: Grant): void {
+    if (scopes.length === 1) return;
+    const isSpared = !stateOf(grant.learned?.get((scopes[0] as Scope).id)).episode;
+    for (const scope of scopes.slice(1)) {
+      if (!grant.learned?.has(scope.id)) continue;
+      const sample = this.sampleOf(scope, grant);
+      sample.calls++;
+      if (isSpared) sample.spared++;
+    }
+  }
+
+  /** `throttleIn` gives the refusal as a scope sees it. Returns whether one of them searches in the key's place. */
+  refused(call: ReportedCall, wider: Scope[], waitMs: number | null, throttleIn: (scope: Scope) => Throttle): boolean {
+    const { grant } = call;
+    let isShared = false;
+    for (const scope of wider.toReversed()) {
+      const refusal: Throttle = { ...throttleIn(scope), searches: !isShared };
+      const known = this.proposals.known(scope, grant);
+      const { episode, noise, isBurst } = stateOf(known);
+      const ofKey = { ...this.evidenceOf(call, scope, refusal), waitMs };
+      const { keyScopeId, standing, wasProbe, isSingledOut } = ofKey;
+      const searchesForKey = !isSingledOut && standing !== "own" && isSearching(known, grant.now);
+      // A probe decides whether a pause goes on, and under a verdict of noise only an excess of refusals has any effect.
+      const hearsAll = wasProbe || noise?.verdict !== undefined;
+      // Spacing at a stated rate has yet to show whether that rate is too high.
+      const isEvidence = standing === "open" ? isBurst : standing !== "own";
+      this.proposals.add(scope, grant, (draft) => {
+        if (isSingledOut) withdrawKey(draft, keyScopeId);
+        if (!isSingledOut && (searchesForKey || hearsAll || isEvidence)) throttleAcross(draft, scope, refusal, ofKey);
+        else excuse(draft, refusal);
+      });
+      if (episode) this.proposals.add(call.scope, grant, (draft) => draft.keepFor(KEY_MEMORY_MS));
+      isShared ||= searchesForKey;
+    }
+    return isShared;
+  }
+
+  private evidenceOf({ scope: { id: keyScopeId }, grant }: ReportedCall, scope: Scope, { sequence }: Throttle) {
+    const ofKey = grant.learned?.get(keyScopeId);
+    const standing = standingOf(ofKey, grant.now);
+    const evidence = { keyScopeId, standing, wasProbe: isProbe(grant.learned?.get(scope.id)) };
+    if (standing === "first") return { ...evidence, chance: 1, isSingledOut: false };
+    const { refusedKeys = [] } = stateOf(this.proposals.known(scope, grant));
+    const chance = chanceOfRepeat(refusedKeys, keyScopeId, placeOf(ofKey).sequence / Math.max(1, sequence));
+    const sample = this.sampleOf(scope, grant);
+    sample.refusals++;
+    return { ...evidence, chance, isSingledOut: isTooOften(chance) || singlesOutKeys(sample, refusedKeys) };
+  }
+
+  private sampleOf(scope: Scope, grant: Grant): Sample {
+    const firstKeyRefusalAt = stateOf(this.proposals.known(scope, grant)).firstKeyRefusalAt;
+    this.samples.age(grant.now, SAMPLE_MS);
+    const known = this.samples.get(scope.id);
+    if (known && known.firstKeyRefusalAt === firstKeyRefusalAt) return known;
+    const sample = { firstKeyRefusalAt, calls: 0, spared: 0, refusals: 0 };
+    this.samples.set(scope.id, sample);
+    return sample;
+  }
 }

@@ -62,7 +62,7 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
     this.outbox = new Outbox(this, store.isShared);
     this.learner = new Learner(this.outbox, this.clock, events);
     this.answers = new Answers(gate, this.room, this.outbox, (call, route, grant) => {
-      if (call.options.isRemote) this.learner.transit.sent(monotonicNow());
+      if (call.options.isRemote) this.learner.sent(route, grant, monotonicNow());
       if (grant.learned) this.learner.started(route, grant);
       this.start(call, route, grant);
     });
@@ -75,8 +75,9 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
     const minTransitMs = isRemote ? this.learner.transit.msFor(route, time) : undefined;
     const now = this.shortcut.prepare(route.scopes, { cost, reserve, minTransitMs })?.admit(time);
     if (now === undefined) return undefined;
-    if (isRemote) this.learner.transit.sent(time);
-    return { now, wall: now, learned: undefined, minTransitMs };
+    const grant = { now, wall: now, learned: undefined, minTransitMs };
+    if (isRemote) this.learner.sent(route, grant, time);
+    return grant;
   }
 
   sendNow(update: UsageUpdate): number | undefined {
@@ -266,7 +267,7 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
   }
 
   private apply(reply: Reply): void {
-    const { groups, batch, sentAt, woken } = this.pending as PendingRequest;
+    const { request, groups, batch, sentAt, woken } = this.pending as PendingRequest;
     const receivedAt = monotonicNow();
     const freshUntil = this.clock.observe(reply.now, sentAt, receivedAt);
     if (this.isShared) {
@@ -275,7 +276,7 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
     }
     this.wakeups.review(reply, receivedAt);
     batch.deliver(reply);
-    this.learner.review(reply);
+    this.learner.review(reply, request.asks);
     const decided = this.answers.apply(groups, reply, receivedAt, this.isShared ? freshUntil : FOREVER);
     this.batchSize = Math.min(Math.max(2 * decided, SMALLEST_BATCH), LARGEST_BATCH);
     this.pending = undefined;

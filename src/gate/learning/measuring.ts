@@ -1,0 +1,47 @@
+// Whether an episode shows a rate, when nothing spaced its calls.
+
+import { acceptedIn, type Episode, isLongStop, stopMsOf, USUAL_WINDOW_MS, WAIT_ROUNDING_MS } from "./backoff.js";
+import { FEW_CALLS } from "./cubic.js";
+
+export interface Callers {
+  /** More than a few calls with no key wait in this worker, and would leave in another burst. */
+  hasBacklog: boolean;
+  /** The scope is the calls' own key, whose first refusals may yet prove to come of a shared limit. */
+  isKey: boolean;
+}
+
+/** Refusals further apart than this say nothing of a rate. */
+const REPEAT_MS = 10_000;
+/** A long stop after no more accepted calls than this is an outage. */
+const CALLS_BEFORE_OUTAGE = 2;
+/** A first run with more time than this for each call was too light to have met a limit. */
+const LIGHT_GAP_MS = 500;
+/** By this time a refused call is waiting for its last try. */
+const EARLY_TRIES_MS = 20_000;
+
+export function isOutage(episode: Episode, { hasBacklog }: Callers): boolean {
+  const fewCalls = episode.firstRound === 0 && !hasBacklog ? FEW_CALLS : CALLS_BEFORE_OUTAGE;
+  return isLongStop(episode) && acceptedIn(episode) <= fewCalls;
+}
+
+/** Whether a stop that stated no wait has outlasted a call's early tries. Pauses that the gate chose are half the stop at most. */
+const outlastsEarlyTries = ({ shutMs, pauseMs }: Episode) => pauseMs <= shutMs / 2 && shutMs + pauseMs > EARLY_TRIES_MS;
+
+export function showsRate(episode: Episode, { hasBacklog, isKey }: Callers): boolean {
+  const { firstRound, calls, refusals, runMs, pauses } = episode;
+  if (acceptedIn(episode) === 0) return false;
+  if (firstRound > 0 && runMs < REPEAT_MS) return true;
+  if (firstRound === 0 && !hasBacklog && runMs > LIGHT_GAP_MS * calls) return false;
+  // Only a long window that states no wait can cost a key's second burst its calls.
+  if (firstRound === 0 && isKey) return outlastsEarlyTries(episode);
+  // After so short a stop a wrong rate is soon outgrown, which costs less than a second burst.
+  const isWorthTrying = hasBacklog && pauses > 0 && stopMsOf(episode) <= WAIT_ROUNDING_MS;
+  return isWorthTrying || refusals > 1;
+}
+
+/** A few callers soon all wait for their last tries, and nobody sees the stop end. It is then taken to fill a usual window. */
+export function asMeasured(episode: Episode, { hasBacklog }: Callers): Episode {
+  const { runMs, shutMs, pauseMs } = episode;
+  if (hasBacklog || !outlastsEarlyTries(episode)) return episode;
+  return { ...episode, shutMs: Math.max(shutMs, USUAL_WINDOW_MS - runMs - pauseMs) };
+}
