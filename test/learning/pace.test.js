@@ -266,6 +266,27 @@ test("a worker that joins just before an outage does not make its few calls pass
   expect(lateCalls).toBeGreaterThan(2000);
 });
 
+test("the quiet between the batches of several keys is no part of their rates", async () => {
+  const gate = createGate();
+  const upstreams = Array.from({ length: 12 }, () => bucket({ limit: 5, retryAfter: true }));
+  let longestMs = 0;
+  const call = async (upstream, key) => {
+    const start = performance.now();
+    const send = async (permit) => {
+      const feedback = upstream(performance.now());
+      await sleep(100);
+      permit.report(feedback);
+    };
+    await gate.run(send, { key, retries: 5, countFrom: "arrival" });
+    longestMs = Math.max(longestMs, performance.now() - start);
+  };
+  for (let batch = 0; batch < 5; batch++) {
+    for (let turn = 0; turn < 20; turn++) upstreams.forEach(call);
+    await advance(150_000);
+  }
+  expect(longestMs).toBeLessThan(20_000);
+});
+
 test("the quiet before a batch is no part of its rate", async () => {
   const [gate, upstream] = [createGate(), bucket({ limit: 20, burst: 4 })];
   await batchMs(gate, upstream, 2);

@@ -14,7 +14,7 @@ export interface Callers {
 const REPEAT_MS = 10_000;
 /** A long stop after no more accepted calls than this is an outage. */
 const CALLS_BEFORE_OUTAGE = 2;
-/** A first run with more time than this for each call was too light to have met a limit. */
+/** A run with more time than this for each call was mostly idle. Only a long window that repeats could have limited it. */
 const LIGHT_GAP_MS = 500;
 /** By this time a refused call is waiting for its last try. */
 const EARLY_TRIES_MS = 20_000;
@@ -31,7 +31,8 @@ export function showsRate(episode: Episode, { hasBacklog, isKey }: Callers): boo
   const { firstRound, calls, refusals, runMs, pauses } = episode;
   if (acceptedIn(episode) === 0) return false;
   if (firstRound > 0 && runMs < REPEAT_MS) return true;
-  if (firstRound === 0 && !hasBacklog && runMs > LIGHT_GAP_MS * calls) return false;
+  const isLight = !hasBacklog && runMs > LIGHT_GAP_MS * calls;
+  if (isLight && (firstRound === 0 || !isLongStop(episode))) return false;
   // Only a long window that states no wait can cost a key's second burst its calls.
   if (firstRound === 0 && isKey) return outlastsEarlyTries(episode);
   // After so short a stop a wrong rate is soon outgrown, which costs less than a second burst.

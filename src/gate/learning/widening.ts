@@ -37,7 +37,7 @@ interface KeyThrottle {
 /** A shared limit that is overrun can refuse a key several times in a row. */
 const PAUSES_IF_SHUT = 3;
 const SAMPLE_MS = 300_000;
-/** Under a wider pause or rate a key seldom gets to be refused again, and must not pass for one that never was. */
+/** Keys take turns at probing a wider pause, and one that has failed must not pass for new when its turn comes again. */
 const KEY_MEMORY_MS = 300_000;
 
 function standingOf(learned: Learned | undefined, now: number): Standing {
@@ -115,21 +115,17 @@ export class Widening {
     for (const scope of wider.toReversed()) {
       const refusal: Throttle = { ...throttleIn(scope), searches: !isShared };
       const known = this.proposals.known(scope, grant);
-      const { episode, noise, isBurst } = stateOf(known);
       const ofKey = { ...this.evidenceOf(call, scope, refusal), waitMs };
       const { keyScopeId, standing, wasProbe, isSingledOut } = ofKey;
-      const searchesForKey = !isSingledOut && standing !== "own" && isSearching(known, grant.now);
       // A probe decides whether a pause goes on, and under a verdict of noise only an excess of refusals has any effect.
-      const hearsAll = wasProbe || noise?.verdict !== undefined;
-      // Spacing at a stated rate has yet to show whether that rate is too high.
-      const isEvidence = standing === "open" ? isBurst : standing !== "own";
+      const hearsAll = wasProbe || stateOf(known).noise?.verdict !== undefined;
       this.proposals.add(scope, grant, (draft) => {
         if (isSingledOut) withdrawKey(draft, keyScopeId);
-        if (!isSingledOut && (searchesForKey || hearsAll || isEvidence)) throttleAcross(draft, scope, refusal, ofKey);
+        if (!isSingledOut && (standing !== "own" || hearsAll)) throttleAcross(draft, scope, refusal, ofKey);
         else excuse(draft, refusal);
       });
-      if (episode) this.proposals.add(call.scope, grant, (draft) => draft.keepFor(KEY_MEMORY_MS));
-      isShared ||= searchesForKey;
+      if (wasProbe) this.proposals.add(call.scope, grant, (draft) => draft.keepFor(KEY_MEMORY_MS));
+      isShared ||= !isSingledOut && standing !== "own" && isSearching(known, grant.now);
     }
     return isShared;
   }
