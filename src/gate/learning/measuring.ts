@@ -25,7 +25,8 @@ export function isOutage(episode: Episode, { hasBacklog }: Callers): boolean {
 }
 
 /** Whether a stop that stated no wait has outlasted a call's early tries. Pauses that the gate chose are half the stop at most. */
-const outlastsEarlyTries = ({ shutMs, pauseMs }: Episode) => pauseMs <= shutMs / 2 && shutMs + pauseMs > EARLY_TRIES_MS;
+const outlastsEarlyTries = (episode: Episode) =>
+  episode.pauseMs <= episode.shutMs / 2 && stopMsOf(episode) > EARLY_TRIES_MS;
 
 export function showsRate(episode: Episode, { hasBacklog, isKey }: Callers): boolean {
   const { firstRound, calls, refusals, runMs, pauses } = episode;

@@ -1,3 +1,5 @@
+import { USUAL_WINDOW_MS } from "./backoff.js";
+
 /** When a call was granted, and its place in the store's count, which starts again with each round of backoff. */
 export interface Place {
   grantedAt: number;
@@ -29,7 +31,7 @@ export interface Statement extends Place {
 
 /** A reset is rounded up to a second, and may be read against a date that is rounded down to one. */
 export const RESET_ROUNDING_MS = 2000;
-/** Most windows are no longer than a minute. A later reset needs more evidence. */
-export const USUAL_RESET_MS = 60_000 + RESET_ROUNDING_MS;
+/** A later reset than this needs more evidence. */
+export const USUAL_RESET_MS = USUAL_WINDOW_MS + RESET_ROUNDING_MS;
 /** A quota that is this full holds nobody back, and may have stopped filling. */
 export const NEARLY_FULL = 0.75;
