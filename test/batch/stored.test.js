@@ -19,18 +19,24 @@ const MANY = 100_000;
 const refusal = (text) => ({ code: "HEADGATE_BAD_CHECKPOINT", message: expect.stringContaining(text) });
 const failAt = (last) => (item) => item === last && Promise.reject(new Error("enough"));
 
+function jobsAt(address) {
+  const checkpointNamed = async (name = randomUUID()) => ({ store: await openStore(address()), name });
+  const jobOf = async (name) => JSON.parse((await headgate(address(), "status", name, "--json")).stdout).jobs[0];
+
+  async function startRun(context, name) {
+    const run = start(context, WORKER, "stored", address(), name, `${MANY}`);
+    await until(() => run.lines.length > 100);
+    await until(async () => (await jobOf(name)).processed > 0);
+    return run;
+  }
+
+  return { checkpointNamed, jobOf, startRun };
+}
+
 describeStores(
   "a checkpoint",
   ({ address }) => {
-    const checkpointNamed = async (name = randomUUID()) => ({ store: await openStore(address()), name });
-    const jobOf = async (name) => JSON.parse((await headgate(address(), "status", name, "--json")).stdout).jobs[0];
-
-    async function startRun(context, name) {
-      const run = start(context, WORKER, "stored", address(), name, `${MANY}`);
-      await until(() => run.lines.length > 100);
-      await until(async () => (await jobOf(name)).processed > 0);
-      return run;
-    }
+    const { checkpointNamed, jobOf, startRun } = jobsAt(address);
 
     test("resumes a drain at its cursor, whatever its name holds, and goes when the drain ends", async () => {
       const checkpoint = await checkpointNamed(`${randomUUID()} '"; --}{%*\0\ud800é`);
@@ -66,23 +72,6 @@ describeStores(
       expect(items[0]).toBeGreaterThan(0);
       expect(new Set(items).size).toBe(items.length);
       expect(new Set([...first.lines, ...items]).size).toBe(MANY);
-    });
-
-    test("a frozen run that has lost its lock saves nothing more, and stops", async (context) => {
-      const checkpoint = await checkpointNamed();
-      const first = await startRun(context, checkpoint.name);
-      // Frozen inside a transaction, it would keep all others out of a SQLite file.
-      for (first.child.kill("SIGSTOP"); !(await canWrite(checkpoint.store)); first.child.kill("SIGSTOP")) {
-        first.child.kill("SIGCONT");
-        await sleep(20);
-      }
-      await expect(processAll(range(MANY), failAt(50_000), { checkpoint, concurrency: 1 })).rejects.toThrow("enough");
-      const started = first.lines.length;
-      first.child.kill("SIGCONT");
-      await once(first.child, "close");
-      expect(first.lines.at(-1)).toMatchObject(refusal("taken over by another run"));
-      expect(first.lines.length - 1 - started).toBeLessThanOrEqual(2);
-      expect(await jobOf(checkpoint.name)).toMatchObject({ state: "stopped", processed: 50_000 });
     });
 
     test("the command shows a running job's progress and finish, and will not clear it", async (context) => {
@@ -122,6 +111,31 @@ describeStores(
       expect(await headgate(address(), "clear", name)).toMatchObject({ code: 3 });
       await run((item) => items.push(item));
       expect(items).toEqual([...range(5), ...range(5)]);
+    });
+  },
+  sharedStores,
+);
+
+// A process that is frozen inside a transaction keeps all others out of a SQLite file, so this test has a store to itself.
+describeStores(
+  "a frozen run",
+  ({ address }) => {
+    const { checkpointNamed, jobOf, startRun } = jobsAt(address);
+
+    test("saves nothing more once it has lost its lock, and stops", async (context) => {
+      const checkpoint = await checkpointNamed();
+      const first = await startRun(context, checkpoint.name);
+      for (first.child.kill("SIGSTOP"); !(await canWrite(checkpoint.store)); first.child.kill("SIGSTOP")) {
+        first.child.kill("SIGCONT");
+        await sleep(20);
+      }
+      await expect(processAll(range(MANY), failAt(50_000), { checkpoint, concurrency: 1 })).rejects.toThrow("enough");
+      const started = first.lines.length;
+      first.child.kill("SIGCONT");
+      await once(first.child, "close");
+      expect(first.lines.at(-1)).toMatchObject(refusal("taken over by another run"));
+      expect(first.lines.length - 1 - started).toBeLessThanOrEqual(2);
+      expect(await jobOf(checkpoint.name)).toMatchObject({ state: "stopped", processed: 50_000 });
     });
   },
   sharedStores,

@@ -22,7 +22,6 @@ const RENEW = "UPDATE jobs SET expires_at = ? WHERE name = ? AND run = ? RETURNI
 const SAVE = "UPDATE jobs SET checkpoint = ?, progress = ?, saved_at = ? WHERE name = ?";
 const LOAD = "SELECT checkpoint FROM jobs WHERE name = ?";
 const REMOVE = "DELETE FROM jobs WHERE name = ? AND expires_at <= ? RETURNING 1";
-const IS_RUNNING = "SELECT 1 FROM jobs WHERE name = ? AND expires_at > ?";
 const UNLOCK = "UPDATE jobs SET run = NULL, expires_at = 0 WHERE name = ? AND run = ?";
 const SWEEP = "DELETE FROM jobs WHERE checkpoint IS NULL AND expires_at <= ?";
 const FIND = `SELECT progress, ? - saved_at AS savedAgoMs, iif(expires_at > ?, process, NULL) AS process
@@ -98,8 +97,6 @@ export function sqliteJobAdmin(database: Database, table: SqliteJobTable): JobAd
       return rows.map(({ name }) => JSON.parse(name));
     },
     findJob: async (name) => database.prepare<StoredJob>(FIND).get(Date.now(), Date.now(), JSON.stringify(name)),
-    // A running job may hold the write lock nearly all the time, and a read does not need it.
-    removeJob: async (name) =>
-      !database.prepare(IS_RUNNING).get(JSON.stringify(name), Date.now()) && table.remove(name),
+    removeJob: (name) => table.remove(name),
   };
 }
