@@ -60,7 +60,8 @@ export function toCommandError(address: string, error: unknown): CommandError {
       `cannot use Redis: ${reason.replace("redisStore", "the store").trim()}${hint}`,
     );
   }
-  // The system's own messages repeat the path.
+  // The system's and the store's own messages repeat the path.
   const { message, syscall, code } = error as NodeJS.ErrnoException;
-  return new CommandError(ExitCode.STORE, `cannot use the SQLite file ${quote(address)}: ${syscall ? code : message}`);
+  const reason = syscall ? code : message.replace(/^cannot use the SQLite file "(\\.|[^"\\])*": /, "");
+  return new CommandError(ExitCode.STORE, `cannot use the SQLite file ${quote(address)}: ${reason}`);
 }

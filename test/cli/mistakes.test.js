@@ -1,5 +1,6 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import Database from "better-sqlite3";
 import { createGate } from "headgate";
 import { sqliteStore } from "headgate/sqlite";
 import { describe, test } from "vitest";
@@ -64,6 +65,18 @@ describe.concurrent("the command", () => {
     context
       .expect([code, stderr, readFileSync(path, "utf8")])
       .toEqual([1, context.expect.stringMatching(/not a.* database/), text]);
+  });
+
+  test("names a locked file once", async (context) => {
+    const path = join(scratchFolder(context), "usage.db");
+    const gate = createGate({ name: "vendor", store: sqliteStore(path), limits: ["5/hour"] });
+    await gate.run(() => {});
+    await gate.close();
+    const database = new Database(path);
+    context.onTestFinished(() => database.close());
+    database.exec("BEGIN IMMEDIATE");
+    const stderr = `headgate: cannot use the SQLite file ${JSON.stringify(path)}: database is locked\n`;
+    context.expect(await headgate(path, "pause", "vendor")).toEqual({ code: 1, stdout: "", stderr });
   });
 
   test("writes nothing for a mistyped gate, and names those there are", async (context) => {
