@@ -1,4 +1,4 @@
-import { HEADERS, simulate } from "./matrix/simulation.js";
+import { HEADERS, OVERSTATED, simulate } from "./matrix/simulation.js";
 import { seededRandom } from "./matrix/virtual-clock.js";
 import { median, percent, table } from "./support/report.js";
 
@@ -26,6 +26,7 @@ const PARTIAL_HEADERS = {
   enforcement: [...AXES.enforcement, "counter"],
   says: Object.keys(HEADERS).filter((says) => !AXES.says.includes(says)),
 };
+const LONG_WAITS = { says: Object.keys(OVERSTATED) };
 const TOLD = { used: 0.93, refused: 0.015 };
 const UNTOLD = { used: 0.85, refused: 0.03 };
 
@@ -44,6 +45,8 @@ export const GROUPS = [
   { title: "The published limit; 20% refused at random", given: { randomShare: 0.2 }, target: UNTOLD, share: 0.5 },
   { title: "The published limit; partial headers", given: {}, target: TOLD, share: 0.3, axes: PARTIAL_HEADERS },
   { title: "Nothing; partial headers", given: { told: 0 }, target: UNTOLD, share: 0.3, axes: PARTIAL_HEADERS },
+  { title: "The published limit; overstated waits", given: {}, target: TOLD, share: 0.3, axes: LONG_WAITS },
+  { title: "Nothing; overstated waits", given: { told: 0 }, target: UNTOLD, share: 0.3, axes: LONG_WAITS },
 ];
 
 /** The README's rows. */

@@ -36,6 +36,19 @@ export const HEADERS = {
   ],
 };
 
+const withReset = (resetOf) => (verdict, now) => [
+  ...without("-reset")(verdict, now),
+  ["x-ratelimit-reset", String(resetOf(verdict.resetAt - now))],
+];
+
+/** Upstreams that ask for a longer wait than they need. */
+export const OVERSTATED = {
+  "a reset in milliseconds": withReset((ms) => Math.max(1, Math.ceil(ms))),
+  "a reset that is two hours late": withReset((ms) => Math.ceil(ms / 1000) + 7200),
+  "a reset that is always 60": withReset(() => 60),
+  "a Retry-After that is always 10": ({ isAccepted }) => (isAccepted ? [] : [["retry-after", "10"]]),
+};
+
 /** Each makes one fetch for each of four workers. `limit` is undefined where the user has said nothing. */
 export const CLIENTS = {
   Headgate({ limit, perMs, limits = limit ? [`${limit}/${perMs}ms`] : [], store = memoryStore(), onGate }, fetch) {
@@ -66,7 +79,7 @@ const respond = (status, headers) => ({ status, headers: new Headers(headers), b
 function serve(cell, arrivals) {
   const { enforcement, transitMs, replyMs, says, randomShare, randomUntilMs } = cell;
   const judge = ENFORCEMENTS[enforcement](cell);
-  const headersOf = HEADERS[says] ?? says;
+  const headersOf = HEADERS[says] ?? OVERSTATED[says] ?? says;
   const answer = (resolve) => {
     const at = performance.now();
     const verdict = judge(at);

@@ -66,6 +66,39 @@ test("a quota that really is spent for hours is probed rarely, and loses no call
   expect(sent.filter((at) => at < resetAt)).toHaveLength(4);
 });
 
+test.each([1, 10])(
+  "a quota that another client has spent leaves no low rate behind, with %i in flight",
+  async (inFlight) => {
+    const resetAt = 180 * MINUTE;
+    const { call } = over((index, now) => {
+      const reset = Math.ceil((resetAt - now) / 1000);
+      if (now >= resetAt) return ok();
+      return index < 50 ? ok(quota(100, 99 - index, reset)) : refusal(quota(100, 0, reset));
+    });
+    for (let index = 0; index < 50; index++) await statusesOf(call, 1, 20);
+    const first = await statusesOf(call, inFlight, 20);
+    const rest = await statusesOf(call, 20, resetAt + 5000);
+    expect([...first, ...rest]).toEqual(Array(20 + inFlight).fill(200));
+  },
+);
+
+test("a daily quota that is once refilled early costs one refusal, and loses no call", async () => {
+  let [left, refills] = [50, 1];
+  const resetAt = 300 * MINUTE;
+  const refusedAt = [];
+  const { call } = over((_, now) => {
+    if (now >= resetAt) return ok();
+    if (now > 30_000 && refills-- > 0) left = 50;
+    const reset = Math.ceil((resetAt - now) / 1000);
+    if (left > 0) return ok(quota(50, --left, reset));
+    refusedAt.push(now);
+    return refusal(quota(50, 0, reset));
+  });
+  expect(await statusesOf(call, 120, resetAt + 5000)).toEqual(Array(120).fill(200));
+  expect(refusedAt.filter((at) => at < 2 * MINUTE)).toHaveLength(1);
+  expect(refusedAt.length).toBeLessThanOrEqual(5);
+});
+
 test("a long Retry-After is never tested", async () => {
   const { call, sent } = over((index) => (index ? ok() : refusal({ ...quota(100, 0, 600), "retry-after": "600" })));
   await statusesOf(call, 1, 11 * MINUTE);

@@ -13,7 +13,7 @@ import { AdaptiveConcurrency, followsRaise } from "./adaptive-concurrency.js";
 import { afterProgress } from "./cubic.js";
 import { FirstRuns } from "./first-runs.js";
 import { Proposals } from "./proposals.js";
-import { believedWaitMs, followQuotas } from "./quotas.js";
+import { followQuotas, type QuotaReading } from "./quotas.js";
 import type { ReportedCall } from "./reported-call.js";
 import { keepSpacing } from "./spacing.js";
 import { awaitsProbe, placeOf, stateOf } from "./state.js";
@@ -86,8 +86,8 @@ export class Learner {
       const scope = upstreamScope(route, options);
       const call = { route, scope, cost: options.cost, grant, charges, hasFailed, waitedMs, heldBy, latencyMs };
       const wider = options.upstreamPerKey === undefined ? route.scopes.slice(route.scopes.indexOf(scope) + 1) : [];
-      const isSpent = feedback !== undefined && followQuotas(call, feedback, this.proposals, this.outbox);
-      if (feedback?.throttled) this.refused(call, feedback, wider, isSpent);
+      const reading = feedback && followQuotas(call, feedback, this.proposals, this.outbox);
+      if (reading && feedback.throttled) this.refused(call, feedback, wider, reading);
       else this.concurrency.count(call, false);
     }
     // A request that failed on its way may still arrive.
@@ -114,11 +114,11 @@ export class Learner {
     }
   }
 
-  private refused(call: ReportedCall, feedback: Required<Feedback>, wider: Scope[], isExplained: boolean): void {
+  private refused(call: ReportedCall, feedback: Required<Feedback>, wider: Scope[], reading: QuotaReading): void {
     const { route, scope, grant } = call;
     // Where waiting cannot help, as when credit has run out, a pause would only delay the bad news for other calls.
     if ((!feedback.retry && feedback.waitMs === null) || (feedback.waitMs ?? 0) > LONGEST_PAUSE_MS) return;
-    const waitMs = believedWaitMs(call, feedback);
+    const { waitMs, isSpent: isExplained } = reading;
     const across = feedback.across === null ? undefined : scopeAcross(route, feedback.across);
     // A stated wait holds even if its refusal belongs to an episode that is already known.
     for (const one of route.scopes) if (waitMs && (one === scope || one === across)) this.pause(one, waitMs);

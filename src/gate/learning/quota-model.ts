@@ -6,8 +6,9 @@
 import type { Limit } from "../../limits/limit.js";
 import { affordableTransitMs, evenSpacing } from "../../limits/transit.js";
 import { afterSpacedCall, beginTrial, TRIAL_MS, type Trial } from "./quota-trial.js";
+import { checkReset, heededMs, type ResetCheck } from "./reset-check.js";
 import { PROBE_MS } from "./slow-start.js";
-import { callsSince, NEARLY_FULL, RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { callsSince, NEARLY_FULL, RESET_ROUNDING_MS, SHORT_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
 
 export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** Its size, or else the most that it has been seen to hold. */
@@ -27,12 +28,11 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** A rolling window resets more than once a period. A sliding counter opens each one with the calls of the last. */
   window: "fixed" | "rolling" | "sliding counter";
   trial: Trial;
+  resetCheck: ResetCheck;
   /** The quota has proved to come back sooner than the gate can tell from its replies. */
   isDisproved: boolean;
 }
 
-/** Rounding is much of a window this short. */
-const SHORT_MS = 3000;
 /** A reply is fresh if it took less than this share of the window. */
 const FRESH = 0.04;
 /** A count outlasts the last fresh reply by this many windows, so that one slow window does not end it. */
@@ -56,6 +56,7 @@ const UNKNOWN = {
   opening: { round: 0, sequence: 0 },
   window: "fixed",
   isDisproved: false,
+  resetCheck: { standing: "believed" },
 } as const;
 
 /** How long a quota takes to refill from empty. Rounding leaves a range, and a belief within it stands. */
@@ -155,8 +156,12 @@ function afterRemainder(model: QuotaModel, stated: Statement): QuotaModel {
   return isCostly && !model.isDisproved && model.periodMs === 0 ? { ...model, isDisproved: true } : model;
 }
 
-/** Returns the same model if the statement brings nothing new. */
-export function afterStatement(known: QuotaModel | undefined, stated: Statement, now: number): QuotaModel {
+function afterHeeded(
+  known: QuotaModel | undefined,
+  resetCheck: ResetCheck,
+  stated: Statement,
+  now: number,
+): QuotaModel {
   const { name, unit, size, resetMs, reset } = stated;
   const keepMs = Math.max(MEMORY_MS, 2 * resetMs);
   const last = known ?? { ...UNKNOWN, name, unit, size, since: now, trial: beginTrial(stated, now) };
@@ -164,14 +169,24 @@ export function afterStatement(known: QuotaModel | undefined, stated: Statement,
   const seen = last.trial.ms === TRIAL_MS.later ? 0 : stated.remaining + stated.amount;
   const capacity = size || Math.max(last.capacity, seen, 1);
   const graceMs = known && known.until <= now + GRACE_MS.first ? GRACE_MS.later : last.graceMs;
-  const isCurrent = last.until >= now + keepMs / 2 && capacity === last.capacity;
-  const model = isCurrent ? last : { ...last, capacity, graceMs, until: now + keepMs };
+  const isCurrent = last.until >= now + keepMs / 2 && capacity === last.capacity && resetCheck === last.resetCheck;
+  const model = isCurrent ? last : { ...last, capacity, resetCheck, graceMs, until: now + keepMs };
+  if (model.resetCheck.standing === "doubted") return model;
   if (reset === "unstated") return afterRemainder(model, stated);
   if (reset === "window" || size === 0) return afterWindow(afterReset(model, stated, now), stated, now);
   const periodMs = refillMs(stated, model.periodMs || 60_000);
   return model.method === "refill" && periodMs === model.periodMs
     ? model
     : { ...model, method: "refill", periodMs, isDisproved: false };
+}
+
+/** Returns the same model if the statement brings nothing new. */
+export function afterStatement(known: QuotaModel | undefined, stated: Statement, now: number): QuotaModel {
+  const before = known?.resetCheck ?? UNKNOWN.resetCheck;
+  const resetCheck = checkReset(before, stated, known?.capacity ?? stated.size, now);
+  const heeded = { ...stated, resetMs: heededMs(resetCheck, stated.resetMs, stated.remaining < stated.amount) };
+  const model = afterHeeded(resetCheck.standing === before.standing ? known : undefined, resetCheck, heeded, now);
+  return model;
 }
 
 /** Whether the statement's reset replaces an earlier one. Resets are rounded up, so a window may end before its own. */

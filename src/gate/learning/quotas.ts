@@ -12,6 +12,7 @@ import type { Proposals } from "./proposals.js";
 import { afterStatement, callsPerSecond, countOf, limitOf, putsOffReset, type QuotaModel } from "./quota-model.js";
 import { beginTrial } from "./quota-trial.js";
 import type { ReportedCall } from "./reported-call.js";
+import { DISBELIEVED_RESET_MS, heededMs } from "./reset-check.js";
 import { isProbe, type LearnerState, placeOf, stateOf } from "./state.js";
 import { NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
 import { dropRate, hurryFrom } from "./throttling.js";
@@ -28,23 +29,24 @@ const HOLD_GROWTH = 7;
 /** The size is in the name, since one upstream can state several quotas of one unit. */
 const nameOf = ({ unit, limit }: Stated) => `learned ${unit}${limit ? ` ${limit}` : ""}`;
 
-/** How long to believe a hold that only a quota's figures imply, before one call tests it. */
-function believedMs({ scope, grant }: ReportedCall, { trusted }: Stated): number {
-  if (trusted) return Number.POSITIVE_INFINITY;
+function probedStopMs({ scope, grant }: ReportedCall): number {
   const learned = grant.learned?.get(scope.id);
   const { episode } = stateOf(learned);
-  return Math.max(USUAL_RESET_MS, episode && isProbe(learned) ? HOLD_GROWTH * stopMsOf(episode) : 0);
+  return episode && isProbe(learned) ? stopMsOf(episode) : 0;
 }
 
-/** The wait that a refusal states, or as much as is believed of one that a quota only implies. */
-export function believedWaitMs(call: ReportedCall, { quotas, waitMs }: Required<Feedback>): number | null {
-  const source = quotas.find(({ impliesWait }) => impliesWait);
-  if (!source || !waitMs) return waitMs;
-  const model = stateOf(call.grant.learned?.get(call.scope.id)).quotas?.find(({ name }) => name === nameOf(source));
-  return model?.isDisproved && waitMs <= model.periodMs ? null : Math.min(waitMs, believedMs(call, source));
+/** How long to believe a hold that only a quota's figures imply, before one call tests it. */
+function believedMs(call: ReportedCall, { trusted }: Stated): number {
+  return trusted ? Number.POSITIVE_INFINITY : Math.max(USUAL_RESET_MS, HOLD_GROWTH * probedStopMs(call));
 }
 
-function statementOf(call: ReportedCall, stated: Stated): Statement | undefined {
+/** As much as is believed of a wait that only a quota implies. */
+function impliedWaitMs(call: ReportedCall, source: Stated, model: QuotaModel | undefined, waitMs: number) {
+  const ms = model ? heededMs(model.resetCheck, waitMs, true) : waitMs;
+  return model?.isDisproved && ms <= model.periodMs ? null : Math.min(ms, believedMs(call, source));
+}
+
+function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean): Statement | undefined {
   const { unit, remaining, limit, refills } = stated;
   const [amount, size] = [call.cost[unit], limit ?? 0];
   let resetMs = stated.resetMs ?? UNSTATED_RESET_MS;
@@ -57,7 +59,11 @@ function statementOf(call: ReportedCall, stated: Stated): Statement | undefined 
   const place = { grantedAt: grant.now, ...placeOf(grant.learned?.get(scope.id)) };
   const name = nameOf(stated);
   const ofCall = { amount, waitedMs, wasHeld: call.heldBy === name, latencyMs, ...place };
-  return { name, unit, size, remaining, resetMs, reset, ...ofCall };
+  const isOwnPerSecond = scope.limits.some(
+    (one) => one.unit === unit && one.size === size && one.perMs === DISBELIEVED_RESET_MS,
+  );
+  const forCheck = { isRefused, stopMs: probedStopMs(call), isTrusted: stated.trusted === true, isOwnPerSecond };
+  return { name, unit, size, remaining, resetMs, reset, ...ofCall, ...forCheck };
 }
 
 /** Whether the model calls for a limit that is not in force. */
@@ -81,6 +87,8 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   // The search takes over from the window's rate, or the calls that it held would leave in a burst.
   if (model.isDisproved && known?.isDisproved === false && model.periodMs > 0 && draft.find(model.name))
     hurryFrom(draft, callsPerSecond(model, statement.amount));
+  // A rate that was measured across a wait is as doubtful as that wait.
+  if (known?.resetCheck.standing === "believed" && model.resetCheck.standing !== "believed") dropRate(draft);
   const isEvicted = (name: string) => name === models[0]?.name && !state.quotas?.some((one) => one.name === name);
   const count = model.method === "rate" && model.countUntil > now ? countOf(model) : undefined;
   draft.lift(
@@ -103,32 +111,42 @@ function letLapse(draft: Draft, { name, graceMs }: QuotaModel): void {
   draft.keepFor(0);
 }
 
-/** Takes in what a reply said of quotas. Returns whether one that the gate counts has too little left for such a call. */
+export interface QuotaReading {
+  /** A quota that the gate counts has too little left for such a call. */
+  isSpent: boolean;
+  /** The wait that the reply states, or as much as is believed of one that it only implies. */
+  waitMs: number | null;
+}
+
+/** Takes in what a reply said of quotas. */
 export function followQuotas(
   call: ReportedCall,
   feedback: Required<Feedback>,
   proposals: Proposals,
   outbox: Outbox,
-): boolean {
+): QuotaReading {
   const { scope, grant, charges } = call;
   const now = grant.now + call.latencyMs;
   const learned = proposals.known(scope, grant);
   const models = stateOf(learned).quotas?.filter(({ until }) => until > now) ?? [];
   const quotas = feedback.quotas.slice(0, MOST_QUOTAS);
   let isSpent = false;
+  const updated = new Map<Stated, QuotaModel>();
   for (const stated of quotas) {
-    const statement = statementOf(call, stated);
+    const statement = statementOf(call, stated, feedback.throttled);
     if (!statement) continue;
-    const { name, size, remaining, resetMs, amount } = statement;
+    const { name, size, remaining, amount } = statement;
     const known = models.find((one) => one.name === name);
     // Many upstreams state a quota only when they refuse, and its wait is then all that the gate can use.
     if (!known && feedback.throttled && feedback.waitMs !== null) continue;
     const model = afterStatement(known, statement, now);
+    updated.set(stated, model);
     if (model !== known || isMissing(model, scope, learned?.limits ?? [], stateOf(learned)))
       proposals.add(scope, grant, (draft) => adopt(draft, call, statement));
     if (model.isDisproved || (model.method === "rate" && model.countUntil <= now)) continue;
     // With no reset to wait for, only a lower rate can stop the refusals.
     isSpent ||= remaining < amount && statement.reset !== "unstated";
+    const resetMs = heededMs(model.resetCheck, statement.resetMs, remaining < amount);
     const limit = model.method === "refill" ? limitOf(model, []) : undefined;
     charges.observe(scope, limit ?? countOf(model), {
       // A reply that outlasts its window says nothing of the present one, which calls in flight may have begun to use.
@@ -137,18 +155,21 @@ export function followQuotas(
           ? Math.min(remaining, model.capacity / 2)
           : remaining,
       resetMs: remaining < amount ? Math.min(resetMs, believedMs(call, stated)) : resetMs,
-      putsOffReset: known !== undefined && putsOffReset(known, statement),
+      putsOffReset: known !== undefined && putsOffReset(known, { ...statement, resetMs }),
     });
     // A nearly full bucket says little of its period. Were calls kept on it, too long a guess would never be put right.
     if (limit && known && remaining >= NEARLY_FULL * size)
       outbox.next.updates.push({ op: "settle", scope, limit, from: amount, to: 0, at: FOREVER, arrived: true });
   }
   charges.refundUnstatedQuotas();
-  if (feedback.throttled || feedback.failed) return isSpent;
+  const source = feedback.quotas.find(({ impliesWait }) => impliesWait);
+  const waitMs =
+    source && feedback.waitMs ? impliedWaitMs(call, source, updated.get(source), feedback.waitMs) : feedback.waitMs;
+  if (feedback.throttled || feedback.failed) return { isSpent, waitMs };
   for (const model of models) {
     const { name, since, until, graceMs } = model;
     const isLeftOut = since <= grant.now && until > now + graceMs && !quotas.some((one) => nameOf(one) === name);
     if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, model));
   }
-  return isSpent;
+  return { isSpent, waitMs };
 }

@@ -27,10 +27,19 @@ export interface Statement extends Place {
   waitedMs: number;
   wasHeld: boolean;
   latencyMs: number;
+  isRefused: boolean;
+  /** The stop that the call probed, or 0. */
+  stopMs: number;
+  /** A preset knows the vendor's word to be good. */
+  isTrusted: boolean;
+  /** The gate has a limit of its own that allows the quota's size in a second. */
+  isOwnPerSecond: boolean;
 }
 
 /** A reset is rounded up to a second, and may be read against a date that is rounded down to one. */
 export const RESET_ROUNDING_MS = 2000;
+/** Rounding is much of a window this short. */
+export const SHORT_MS = 3000;
 /** A later reset than this needs more evidence. */
 export const USUAL_RESET_MS = USUAL_WINDOW_MS + RESET_ROUNDING_MS;
 /** A quota that is this full holds nobody back, and may have stopped filling. */

@@ -3,7 +3,15 @@
 import { PER_CALL } from "../../limits/limit.js";
 import { evenSpacing } from "../../limits/transit.js";
 import type { Learned, Scope } from "../../stores/contract.js";
-import { beginEpisode, type Episode, extendEpisode, isOver, type Refusal, USUAL_WINDOW_MS } from "./backoff.js";
+import {
+  beginEpisode,
+  type Episode,
+  extendEpisode,
+  isOver,
+  type Refusal,
+  stopMsOf,
+  USUAL_WINDOW_MS,
+} from "./backoff.js";
 import { afterEpisode, afterProgress, believedRate, type RateSearch, searchAt } from "./cubic.js";
 import { afterRefusal } from "./cusum.js";
 import type { Draft } from "./draft.js";
@@ -72,7 +80,9 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   state.episode = episode;
   if (episode.round !== last?.round) beginRound(draft, episode, refusal, isStated || !!state.search);
   state.measuring = undefined;
-  if (state.noise?.verdict || (refusal.isExplained && episode.refusals < RACING_REFUSALS)) return;
+  // A rate helps in a race for a short quota. One that was measured across a long hold would only outlast the reset.
+  const isRace = episode.refusals >= RACING_REFUSALS && stopMsOf(episode) <= USUAL_WINDOW_MS;
+  if (state.noise?.verdict || (refusal.isExplained && !isRace)) return;
 
   // Even spacing at the stated rate comes first, and then a search below it.
   if (isBurst && stated && !stated.isSpaced) spaceEvenly(draft, stated.limit);

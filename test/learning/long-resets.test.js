@@ -1,0 +1,57 @@
+// A reset that is too long every time must not hold a gate for good, and a true one must not be given up.
+// Slow: simulates minutes of traffic.
+import { describe, expect, test } from "vitest";
+import { HEADERS, simulate } from "../../bench/matrix/simulation.js";
+import { perMinute, perSecond, QUICK } from "./cells.js";
+
+const MINUTE = 60_000;
+const refusalsOf = ({ arrivals }) => arrivals.filter(({ isAccepted }) => !isAccepted).length;
+
+describe.each(["a reset in milliseconds", "a reset that is two hours late", "a reset that is always 60"])(
+  "%s",
+  (says) => {
+    test.each([perSecond(20, "fixed"), perSecond(10, "log", { replyMs: QUICK })])(
+      "gives way to a stated limit of the same size: %j",
+      async (cell) => {
+        const { used, refused, lost } = await simulate({ ...cell, says, callers: 100 });
+        expect(used).toBeGreaterThan(0.93);
+        expect([refused, lost]).toEqual([0, 0]);
+      },
+    );
+  },
+);
+
+describe.each(["a reset in milliseconds", "a reset that is two hours late"])("with no stated limit, %s", (says) => {
+  test.each([
+    perSecond(20, "fixed"),
+    perSecond(10, "log", { replyMs: QUICK }),
+    perSecond(4, "log", { replyMs: [2000, 9000] }),
+  ])("is given up after its first hold: %j", async (cell) => {
+    const { during, lost } = await simulate({ ...cell, says, told: 0, callers: 100, durationMs: 4 * MINUTE });
+    expect(during(2 * MINUTE).used).toBeGreaterThan(0.93);
+    expect([during(2 * MINUTE).refused, lost]).toEqual([0, 0]);
+  });
+
+  test("is tested seldom under a limit per minute", async () => {
+    const run = await simulate(perMinute(180, "fixed", { says, told: 0, replyMs: QUICK, callers: 100 }));
+    expect(run.used).toBeGreaterThan(0.9);
+    expect(refusalsOf(run)).toBeLessThanOrEqual(4);
+    expect(run.lost).toBe(0);
+  });
+});
+
+test("a true reset costs one refusal if the limit was stated for the wrong period", async () => {
+  const cell = perMinute(100, "fixed", { says: "quota headers", limits: ["100/s"], replyMs: QUICK, callers: 20 });
+  const run = await simulate(cell);
+  expect(run.used).toBeGreaterThan(0.99);
+  expect([refusalsOf(run), run.lost]).toEqual([1, 0]);
+});
+
+test("one wrong reply casts no doubt on the true resets after it", async () => {
+  let replies = 0;
+  const says = (verdict, now) =>
+    HEADERS["quota headers"](++replies === 1 ? { ...verdict, remaining: 0, resetAt: 82_800_000 } : verdict, now);
+  const run = await simulate(perMinute(180, "fixed", { says, told: 0, replyMs: QUICK, callers: 100 }));
+  expect(run.settled.used).toBeGreaterThan(0.99);
+  expect(refusalsOf(run)).toBe(0);
+});
