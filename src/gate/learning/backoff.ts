@@ -37,6 +37,9 @@ export interface Episode {
   reopensAt: number;
   /** The call that went alone before a first burst leaves a rolling window early, so one accepted call ends no stop. */
   mayTrickle: boolean;
+  /** The wait that its first refusal stated, and whether the episode before began with the same. */
+  waitMs: number | null;
+  repeatsWait: boolean;
   /** It is a first episode, and calls had been accepted for longer than a usual window. */
   endsLongRun?: boolean;
 }
@@ -47,6 +50,8 @@ const PAUSE = { leastMs: 20, firstMs: 500, usualMs: 6000, longestMs: 64_000 };
 export const WAIT_ROUNDING_MS = 1000;
 /** A stop of more than this is a long window or an outage. */
 const LONG_STOP_MS = 10_000;
+/** A shorter wait can be the same twice by mere rounding. */
+const SHORTEST_PENALTY_MS = 5000;
 /** Most windows are no longer than this. */
 export const USUAL_WINDOW_MS = 60_000;
 
@@ -54,6 +59,9 @@ export const USUAL_WINDOW_MS = 60_000;
 export const stopMsOf = ({ shutMs, pauseMs }: Episode) => shutMs + pauseMs;
 export const acceptedIn = ({ calls, refusals }: Episode) => Math.max(0, calls - refusals);
 export const isLongStop = (episode: Episode) => stopMsOf(episode) > LONG_STOP_MS;
+/** Whether the stop is a wait that the upstream asks for after any refusal, however soon it has room. */
+export const isPenalty = ({ repeatsWait, waitMs, pauses }: Episode) =>
+  repeatsWait && pauses === 1 && waitMs !== null && waitMs >= SHORTEST_PENALTY_MS && waitMs <= USUAL_WINDOW_MS;
 
 /** Each pause is half as long as the upstream has been shut, which bounds both the probes and the time overslept. */
 function pause(episode: Episode, { waitMs }: Refusal, { now, gapMs = PAUSE.firstMs }: Traffic): Episode {
@@ -82,7 +90,8 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
   const runMs = Math.min(now - (last?.reopensAt ?? now), Math.max(1, calls) * gapMs);
   const firstRound = last?.round ?? 0;
   const run = { round: firstRound + 1, firstRound, calls, refusals: 1 + (last?.excused ?? 0), excused: 0, runMs };
-  const episode = { ...run, shutMs: 0, pauseMs: 0, pauses: 0, reopensAt: now, mayTrickle: false };
+  const wait = { waitMs: refusal.waitMs, repeatsWait: refusal.waitMs === last?.waitMs };
+  const episode = { ...run, ...wait, shutMs: 0, pauseMs: 0, pauses: 0, reopensAt: now, mayTrickle: false };
   return refusal.waitMs || (!last && !refusal.isAmongOthers) ? pause(episode, refusal, traffic) : episode;
 }
 

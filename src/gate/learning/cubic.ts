@@ -1,7 +1,7 @@
 // CUBIC (RFC 9438), applied to a rate. After refusals the rate starts under what the upstream was measured to accept,
 // levels off there, and then probes above it ever faster. Rates are in calls a second.
 
-import { acceptedIn, type Episode, isLongStop, stopMsOf, WAIT_ROUNDING_MS } from "./backoff.js";
+import { acceptedIn, type Episode, isLongStop, isPenalty, stopMsOf, WAIT_ROUNDING_MS } from "./backoff.js";
 
 export interface RateSearch {
   rate: number;
@@ -36,6 +36,8 @@ export const FEW_CALLS = 10;
 const HANDFUL = 3;
 /** Each probe ends in refusals, so it lasts for many calls, and for several times the stop that refusals bring. */
 const PROBE = { leastMs: 600, calls: 70, stops: 6, longestMs: 120_000 };
+/** All of a penalty is wasted, so a plateau that it measured is probed far more slowly. A deepest cut is only a guess. */
+const PENALTY = { deepestCut: 0.5, leastCut: 0.97, probeStops: 15 };
 /** Near a known limit there is little left to find, but a cut that proves needless should last about a minute. */
 const NEAR_LIMIT_PROBE_MS = 40_000;
 /** The climb takes a share of the probe's time, and grows with the square of how long the plateau has held. */
@@ -72,6 +74,14 @@ export function searchAt(rate: number, admitted: number, now: number, stopMs = 0
   return { rate, plateau: rate, weight: WEIGHT.stated + rate, ...curve, stopMs, steppedAt: now, admitted };
 }
 
+/** A penalty is no measure of a shortfall. But no window is longer, so the upstream takes what it took for that long. */
+function plateauAfterPenalty(before: RateSearch, episode: Episode): number {
+  const { runMs, pauseMs, reopensAt } = episode;
+  const heldSince = Math.max(before.levelAt - before.climbMs, reopensAt - 2 * pauseMs);
+  const held = runMs < pauseMs ? (acceptedIn(episode) * 1000) / pauseMs : rateAt(before, heldSince);
+  return Math.max(PENALTY.deepestCut * before.rate, Math.min(held, PENALTY.leastCut * before.rate));
+}
+
 /** The limit lies between the goodput, which includes slower times, and the rate that was refused. */
 function plateauAfter(before: RateSearch | undefined, episode: Episode): number {
   const { runMs, pauseMs } = episode;
@@ -81,6 +91,7 @@ function plateauAfter(before: RateSearch | undefined, episode: Episode): number 
   // The first estimate errs high, since the next refusals correct that sooner than a slow climb would.
   // A handful of calls can come at once under any limit, so they are spread over more of the pause.
   if (!before) return (accepted + 2) / (seconds + (roundedMs / 1000) * Math.min(1, HANDFUL / accepted));
+  if (isPenalty(episode)) return plateauAfterPenalty(before, episode);
   const believed = believedRate(before);
   const prior = PRIOR.share * Math.min(before.weight, PRIOR.mostCalls + believed);
   const goodput = Math.min(before.rate, (accepted + prior) / (seconds + prior / believed));
@@ -98,9 +109,11 @@ export function afterEpisode(before: RateSearch | undefined, episode: Episode, i
   const stopMs = Math.max(stopMsOf(episode), STOP.kept * (before?.stopMs ?? 0));
   const gapMs = 1000 / plateau;
   // A burst's estimate may be far too low, so only a long window slows the climb from there.
-  const probeMs = before
+  const usualProbeMs = before
     ? probeMsFor(stopMs, isStated ? NEAR_LIMIT_PROBE_MS : PROBE.leastMs + PROBE.calls * gapMs)
     : probeMsFor(stopMs - WAIT_ROUNDING_MS, PROBE.leastMs);
+  const avoidsPenalty = before && isPenalty(episode) && plateau > PENALTY.deepestCut * before.rate;
+  const probeMs = Math.max(usualProbeMs, avoidsPenalty ? PENALTY.probeStops * episode.pauseMs : 0);
   const steadyMs = (weight * gapMs) ** 2 / CLIMB.steadyMs;
   const climbMs = Math.min(Math.min(CLIMB.share * probeMs, CLIMB.mostMs) + steadyMs, CLIMB.longestMs);
   const curve = { levelAt: episode.reopensAt + climbMs, climbMs, probeMs };

@@ -1,4 +1,4 @@
-// A reset that is too long every time must not hold a gate for good, and a true one must not be given up.
+// A reset or a wait that is too long every time must not hold a gate for good, and a true one must not be given up.
 // Slow: simulates minutes of traffic.
 import { describe, expect, test } from "vitest";
 import { HEADERS, simulate } from "../../bench/matrix/simulation.js";
@@ -54,4 +54,21 @@ test("one wrong reply casts no doubt on the true resets after it", async () => {
   const run = await simulate(perMinute(180, "fixed", { says, told: 0, replyMs: QUICK, callers: 100 }));
   expect(run.settled.used).toBeGreaterThan(0.99);
   expect(refusalsOf(run)).toBe(0);
+});
+
+describe("a Retry-After that is the same whenever the upstream refuses", () => {
+  const always =
+    (seconds) =>
+    ({ isAccepted }) =>
+      isAccepted ? [] : [["retry-after", String(seconds)]];
+
+  test.each([
+    [perMinute(240, "log", { told: 0 }), 60],
+    [perMinute(240, "fixed", { told: 2 }), 60],
+    [perSecond(10, "log", { told: 2 }), 10],
+  ])("is seldom drawn once the rate is found: %j, %i s", async (cell, seconds) => {
+    const run = await simulate({ ...cell, says: always(seconds), callers: 60, durationMs: 40 * MINUTE });
+    expect(run.during(5 * MINUTE).used).toBeGreaterThan(0.85);
+    expect(run.lost).toBe(0);
+  });
 });
