@@ -35,16 +35,30 @@ describe.each(["a reset in milliseconds", "a reset that is two hours late"])("wi
   test("is tested seldom under a limit per minute", async () => {
     const run = await simulate(perMinute(180, "fixed", { says, told: 0, replyMs: QUICK, callers: 100 }));
     expect(run.used).toBeGreaterThan(0.9);
-    expect(refusalsOf(run)).toBeLessThanOrEqual(4);
+    expect(refusalsOf(run)).toBeLessThanOrEqual(8);
     expect(run.lost).toBe(0);
   });
 });
 
-test("a true reset costs one refusal if the limit was stated for the wrong period", async () => {
+test("a true reset costs two refusals if the limit was stated for the wrong period", async () => {
   const cell = perMinute(100, "fixed", { says: "quota headers", limits: ["100/s"], replyMs: QUICK, callers: 20 });
   const run = await simulate(cell);
   expect(run.used).toBeGreaterThan(0.99);
-  expect([refusalsOf(run), run.lost]).toEqual([1, 0]);
+  expect([refusalsOf(run), run.lost]).toEqual([2, 0]);
+});
+
+test("a rolling window keeps its period after such a doubt", async () => {
+  const cell = { limit: 20, perMs: 10_000, enforcement: "log", says: "quota headers", limits: ["20/s"], callers: 2 };
+  expect(refusalsOf(await simulate({ ...cell, replyMs: QUICK }))).toBeLessThanOrEqual(2);
+});
+
+test("cached replies that show a full quota do not end its count", async () => {
+  const says = (verdict, now) =>
+    HEADERS["quota headers"](verdict.remaining % 20 === 10 ? { ...verdict, remaining: 999 } : verdict, now);
+  const cell = { limit: 1000, perMs: 60 * MINUTE, enforcement: "fixed", told: 0, durationMs: 180 * MINUTE };
+  const run = await simulate({ ...cell, says, callers: 5 });
+  expect(refusalsOf(run)).toBeLessThan(25);
+  expect(run.lost).toBe(0);
 });
 
 test("one wrong reply casts no doubt on the true resets after it", async () => {

@@ -82,9 +82,9 @@ test.each([1, 10])(
   },
 );
 
-test("a daily quota that is once refilled early costs one refusal, and loses no call", async () => {
+test("a daily quota that is once refilled early costs few refusals, and loses no call", async () => {
   let [left, refills] = [50, 1];
-  const resetAt = 300 * MINUTE;
+  const resetAt = 23 * 60 * MINUTE;
   const refusedAt = [];
   const { call } = over((_, now) => {
     if (now >= resetAt) return ok();
@@ -95,7 +95,7 @@ test("a daily quota that is once refilled early costs one refusal, and loses no 
     return refusal(quota(50, 0, reset));
   });
   expect(await statusesOf(call, 120, resetAt + 5000)).toEqual(Array(120).fill(200));
-  expect(refusedAt.filter((at) => at < 2 * MINUTE)).toHaveLength(1);
+  expect(refusedAt.filter((at) => at < 2 * MINUTE)).toHaveLength(2);
   expect(refusedAt.length).toBeLessThanOrEqual(5);
 });
 

@@ -50,8 +50,6 @@ const PAUSE = { leastMs: 20, firstMs: 500, usualMs: 6000, longestMs: 64_000 };
 export const WAIT_ROUNDING_MS = 1000;
 /** A stop of more than this is a long window or an outage. */
 const LONG_STOP_MS = 10_000;
-/** A shorter wait can be the same twice by mere rounding. */
-const SHORTEST_PENALTY_MS = 5000;
 /** Most windows are no longer than this. */
 export const USUAL_WINDOW_MS = 60_000;
 
@@ -59,10 +57,6 @@ export const USUAL_WINDOW_MS = 60_000;
 export const stopMsOf = ({ shutMs, pauseMs }: Episode) => shutMs + pauseMs;
 export const acceptedIn = ({ calls, refusals }: Episode) => Math.max(0, calls - refusals);
 export const isLongStop = (episode: Episode) => stopMsOf(episode) > LONG_STOP_MS;
-/** Whether the stop is a wait that the upstream asks for after any refusal, however soon it has room. */
-export const isPenalty = ({ repeatsWait, waitMs, pauses }: Episode) =>
-  repeatsWait && pauses === 1 && waitMs !== null && waitMs >= SHORTEST_PENALTY_MS && waitMs <= USUAL_WINDOW_MS;
-
 /** Each pause is half as long as the upstream has been shut, which bounds both the probes and the time overslept. */
 function pause(episode: Episode, { waitMs }: Refusal, { now, gapMs = PAUSE.firstMs }: Traffic): Episode {
   const { shutMs, pauses } = episode;
@@ -90,7 +84,7 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
   const runMs = Math.min(now - (last?.reopensAt ?? now), Math.max(1, calls) * gapMs);
   const firstRound = last?.round ?? 0;
   const run = { round: firstRound + 1, firstRound, calls, refusals: 1 + (last?.excused ?? 0), excused: 0, runMs };
-  const wait = { waitMs: refusal.waitMs, repeatsWait: refusal.waitMs === last?.waitMs };
+  const wait = { waitMs: refusal.waitMs, repeatsWait: !!refusal.waitMs && refusal.waitMs === last?.waitMs };
   const episode = { ...run, ...wait, shutMs: 0, pauseMs: 0, pauses: 0, reopensAt: now, mayTrickle: false };
   return refusal.waitMs || (!last && !refusal.isAmongOthers) ? pause(episode, refusal, traffic) : episode;
 }

@@ -1,7 +1,7 @@
 // CUBIC (RFC 9438), applied to a rate. After refusals the rate starts under what the upstream was measured to accept,
 // levels off there, and then probes above it ever faster. Rates are in calls a second.
 
-import { acceptedIn, type Episode, isLongStop, isPenalty, stopMsOf, WAIT_ROUNDING_MS } from "./backoff.js";
+import { acceptedIn, type Episode, isLongStop, stopMsOf, USUAL_WINDOW_MS, WAIT_ROUNDING_MS } from "./backoff.js";
 
 export interface RateSearch {
   rate: number;
@@ -36,8 +36,8 @@ export const FEW_CALLS = 10;
 const HANDFUL = 3;
 /** Each probe ends in refusals, so it lasts for many calls, and for several times the stop that refusals bring. */
 const PROBE = { leastMs: 600, calls: 70, stops: 6, longestMs: 120_000 };
-/** All of a penalty is wasted, so a plateau that it measured is probed far more slowly. A deepest cut is only a guess. */
-const PENALTY = { deepestCut: 0.5, leastCut: 0.97, probeStops: 15 };
+/** All of a penalty is wasted, so the climb after one is longer by several of them, unless its plateau is only a guess. */
+const PENALTY = { deepestCut: 0.5, leastCut: 0.97, stops: 7 };
 /** Near a known limit there is little left to find, but a cut that proves needless should last about a minute. */
 const NEAR_LIMIT_PROBE_MS = 40_000;
 /** The climb takes a share of the probe's time, and grows with the square of how long the plateau has held. */
@@ -74,6 +74,12 @@ export function searchAt(rate: number, admitted: number, now: number, stopMs = 0
   return { rate, plateau: rate, weight: WEIGHT.stated + rate, ...curve, stopMs, steppedAt: now, admitted };
 }
 
+/** Whether the stop is a wait that the upstream states however soon it has room, and that costs more than a few calls. */
+function isPenalty({ rate, stopMs }: RateSearch, { repeatsWait, pauses, pauseMs }: Episode): boolean {
+  const isWholeWindow = pauses === 1 && pauseMs >= stopMs && pauseMs <= USUAL_WINDOW_MS;
+  return repeatsWait && isWholeWindow && (rate * pauseMs) / 1000 > FEW_CALLS;
+}
+
 /** A penalty is no measure of a shortfall. But no window is longer, so the upstream takes what it took for that long. */
 function plateauAfterPenalty(before: RateSearch, episode: Episode): number {
   const { runMs, pauseMs, reopensAt } = episode;
@@ -91,7 +97,7 @@ function plateauAfter(before: RateSearch | undefined, episode: Episode): number 
   // The first estimate errs high, since the next refusals correct that sooner than a slow climb would.
   // A handful of calls can come at once under any limit, so they are spread over more of the pause.
   if (!before) return (accepted + 2) / (seconds + (roundedMs / 1000) * Math.min(1, HANDFUL / accepted));
-  if (isPenalty(episode)) return plateauAfterPenalty(before, episode);
+  if (isPenalty(before, episode)) return plateauAfterPenalty(before, episode);
   const believed = believedRate(before);
   const prior = PRIOR.share * Math.min(before.weight, PRIOR.mostCalls + believed);
   const goodput = Math.min(before.rate, (accepted + prior) / (seconds + prior / believed));
@@ -109,13 +115,13 @@ export function afterEpisode(before: RateSearch | undefined, episode: Episode, i
   const stopMs = Math.max(stopMsOf(episode), STOP.kept * (before?.stopMs ?? 0));
   const gapMs = 1000 / plateau;
   // A burst's estimate may be far too low, so only a long window slows the climb from there.
-  const usualProbeMs = before
+  const probeMs = before
     ? probeMsFor(stopMs, isStated ? NEAR_LIMIT_PROBE_MS : PROBE.leastMs + PROBE.calls * gapMs)
     : probeMsFor(stopMs - WAIT_ROUNDING_MS, PROBE.leastMs);
-  const avoidsPenalty = before && isPenalty(episode) && plateau > PENALTY.deepestCut * before.rate;
-  const probeMs = Math.max(usualProbeMs, avoidsPenalty ? PENALTY.probeStops * episode.pauseMs : 0);
   const steadyMs = (weight * gapMs) ** 2 / CLIMB.steadyMs;
-  const climbMs = Math.min(Math.min(CLIMB.share * probeMs, CLIMB.mostMs) + steadyMs, CLIMB.longestMs);
+  const isMeasured = before && isPenalty(before, episode) && plateau > PENALTY.deepestCut * before.rate;
+  const usualMs = Math.min(Math.min(CLIMB.share * probeMs, CLIMB.mostMs) + steadyMs, CLIMB.longestMs);
+  const climbMs = usualMs + (isMeasured ? PENALTY.stops * episode.pauseMs : 0);
   const curve = { levelAt: episode.reopensAt + climbMs, climbMs, probeMs };
   const rate = plateau * Math.exp(-headroom(weight));
   return { rate, plateau, weight, ...curve, stopMs, steppedAt: episode.reopensAt, admitted: 0 };

@@ -129,8 +129,9 @@ function isCountCostly({ periodMs, capacity }: QuotaModel, { remaining, latencyM
 
 function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaModel {
   const { method, periodMs, countUntil } = model;
-  // Only the trial of a short window can correct a capacity that is not stated.
-  if (stated.size === 0 && (periodMs > SHORT_MS || stated.reset === "refill"))
+  // Only the trial of a short window can correct a capacity that is not stated, and only a count can settle a doubt.
+  const isUnsized = stated.size === 0 && (periodMs > SHORT_MS || stated.reset === "refill");
+  if (isUnsized || model.resetCheck.standing === "doubted")
     return method === "count" ? model : { ...model, method: "count" };
   if (model.window === "sliding counter" && levelOf(model, stated) >= NEARLY_FULL)
     return { ...model, window: "fixed", method: "count" };
@@ -156,12 +157,12 @@ function afterRemainder(model: QuotaModel, stated: Statement): QuotaModel {
   return isCostly && !model.isDisproved && model.periodMs === 0 ? { ...model, isDisproved: true } : model;
 }
 
-function afterHeeded(
-  known: QuotaModel | undefined,
-  resetCheck: ResetCheck,
-  stated: Statement,
-  now: number,
-): QuotaModel {
+/** Returns the same model if the statement brings nothing new. */
+export function afterStatement(before: QuotaModel | undefined, given: Statement, now: number): QuotaModel {
+  const resetCheck = checkReset(before?.resetCheck ?? UNKNOWN.resetCheck, given, now);
+  const stated = { ...given, resetMs: heededMs(resetCheck, given.resetMs, false) };
+  // What was learned from resets that are now read in another way is learned again.
+  const known = (before?.resetCheck.standing === "wrong") === (resetCheck.standing === "wrong") ? before : undefined;
   const { name, unit, size, resetMs, reset } = stated;
   const keepMs = Math.max(MEMORY_MS, 2 * resetMs);
   const last = known ?? { ...UNKNOWN, name, unit, size, since: now, trial: beginTrial(stated, now) };
@@ -171,22 +172,12 @@ function afterHeeded(
   const graceMs = known && known.until <= now + GRACE_MS.first ? GRACE_MS.later : last.graceMs;
   const isCurrent = last.until >= now + keepMs / 2 && capacity === last.capacity && resetCheck === last.resetCheck;
   const model = isCurrent ? last : { ...last, capacity, resetCheck, graceMs, until: now + keepMs };
-  if (model.resetCheck.standing === "doubted") return model;
   if (reset === "unstated") return afterRemainder(model, stated);
   if (reset === "window" || size === 0) return afterWindow(afterReset(model, stated, now), stated, now);
   const periodMs = refillMs(stated, model.periodMs || 60_000);
   return model.method === "refill" && periodMs === model.periodMs
     ? model
     : { ...model, method: "refill", periodMs, isDisproved: false };
-}
-
-/** Returns the same model if the statement brings nothing new. */
-export function afterStatement(known: QuotaModel | undefined, stated: Statement, now: number): QuotaModel {
-  const before = known?.resetCheck ?? UNKNOWN.resetCheck;
-  const resetCheck = checkReset(before, stated, known?.capacity ?? stated.size, now);
-  const heeded = { ...stated, resetMs: heededMs(resetCheck, stated.resetMs, stated.remaining < stated.amount) };
-  const model = afterHeeded(resetCheck.standing === before.standing ? known : undefined, resetCheck, heeded, now);
-  return model;
 }
 
 /** Whether the statement's reset replaces an earlier one. Resets are rounded up, so a window may end before its own. */

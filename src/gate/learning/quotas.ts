@@ -23,8 +23,8 @@ const MOST_QUOTAS = 8;
 const LARGEST = 1e15;
 /** With no reset stated, look again after this long. */
 const UNSTATED_RESET_MS = 1000;
-/** Each probe of a long hold may use one of a call's tries, and six tries must outlast a day. */
-const HOLD_GROWTH = 7;
+/** Each probe of a long hold may use one of a call's tries, and four must outlast a day, since a doubt can use two. */
+const HOLD_GROWTH = 11;
 
 /** The size is in the name, since one upstream can state several quotas of one unit. */
 const nameOf = ({ unit, limit }: Stated) => `learned ${unit}${limit ? ` ${limit}` : ""}`;
