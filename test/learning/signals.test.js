@@ -148,6 +148,14 @@ test("a second lone refusal, as that minute ends, spaces calls for hours", async
   expect((await gate.stats()).limits).toContainEqual(expect.objectContaining({ name: "learned spacing" }));
 });
 
+test("stray refusals soon after a long first run at the stated rate are known for strays", async () => {
+  const strays = [209, 213, 225, 250];
+  const gate = createGate({ limits: ["10/s"] });
+  const { call, sent } = over((index) => (strays.includes(index) ? refusal() : ok()), { gate });
+  await statusesOf(call, 700, MINUTE);
+  expect(sent.filter((at) => at >= 30_000 && at < MINUTE).length).toBeGreaterThan(0.95 * 300);
+});
+
 test.each([429, 500])("a %i that states no quota is not counted against it twice", async (status) => {
   let remaining = 100;
   const gate = createGate();

@@ -43,6 +43,7 @@ interface FreshRefusal {
 
 /** A short measurement may owe much to a burst, so each is taken to have been longer by this, or by a long pause. */
 const BURST_MS = 300;
+const FIRST_RUN_MS = 1000;
 /** An upstream saves up room while nobody calls, so this much idle time in an episode counts towards its goodput. */
 const SAVED_MS = 10_000;
 /** Jitter can make a limit refuse a few calls just under its goodput. */
@@ -65,15 +66,17 @@ function underVerdict(verdict: Verdict, { pace, sequence, isStated }: FreshRefus
 
 /** A new verdict comes with the suspicion that led to it. Its rate is the one to go back to. */
 export function afterRefusal(test: NoiseTest, refusal: FreshRefusal, now: number): NoiseTest {
-  const { last, pace, sequence } = refusal;
+  const { last, pace, sequence, isStated } = refusal;
   const { suspicion: known, verdict, ceiling } = test;
   if (verdict) return underVerdict(verdict, refusal, now);
   if (!pace) return {};
-  if (!known || pace.rate > pace.plateau)
-    return {
-      ceiling,
-      suspicion: { calls: 0, refusals: 0, ms: 0, endedAt: last.reopensAt, goodput: 0, rate: pace.rate },
-    };
+  if (!known || pace.rate > pace.plateau) {
+    // A first run at a stated rate is evidence too, unless it was one burst or the upstream cut it short.
+    const isEvidence = isStated && last.firstRound === 0 && last.pauses === 0 && last.runMs >= FIRST_RUN_MS;
+    const { calls, refusals, runMs } = isEvidence ? last : { calls: 0, refusals: 0, runMs: 0 };
+    const suspicion = { calls, refusals, ms: runMs, endedAt: last.reopensAt, goodput: 0, rate: pace.rate };
+    return { ceiling, suspicion };
+  }
   const [calls, refusals] = [known.calls + last.calls, known.refusals + last.refusals];
   const ms = known.ms + Math.min(last.reopensAt - known.endedAt, last.runMs + last.shutMs + last.pauseMs + SAVED_MS);
   const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + Math.max(BURST_MS, pace.stopMs)));

@@ -42,15 +42,17 @@ const RACING_REFUSALS = 3;
 export function addFirstRun(draft: Draft, { calls, busyMs, firstAt, lastAt }: FirstRun): void {
   const { state } = draft;
   const { episode } = state;
-  if (episode?.firstRound !== 0 || state.isBurst || episode.endsLongRun) return;
+  // A burst that ran into a pause shows nothing of the rate, since a stated one takes its place.
+  if (episode?.firstRound !== 0 || (state.isBurst && episode.pauses > 0) || episode.endsLongRun) return;
   draft.keepFor(0);
   if (lastAt - firstAt >= USUAL_WINDOW_MS) {
     state.episode = { ...episode, calls: 0, mayTrickle: false, endsLongRun: true };
     dropRate(draft);
     return;
   }
-  const runMs = Math.max(episode.runMs, busyMs);
-  state.episode = { ...episode, calls: episode.calls + calls, runMs, mayTrickle: true };
+  // Under a stated limit, the time between a worker's calls was spent waiting.
+  const runMs = Math.max(episode.runMs, state.isBurst || state.measuring?.isStated ? lastAt - firstAt : busyMs);
+  state.episode = { ...episode, calls: episode.calls + calls, runMs, mayTrickle: !state.isBurst };
   measure(draft, state.episode);
 }
 
