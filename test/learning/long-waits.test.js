@@ -85,4 +85,12 @@ describe("a Retry-After that is the same whenever the upstream refuses", () => {
     expect(run.during(5 * MINUTE).used).toBeGreaterThan(0.85);
     expect(run.lost).toBe(0);
   });
+
+  test("is not taken for an outage when the limit is one call a second", async () => {
+    const cell = perSecond(1, "log", { told: 0, callers: 3, durationMs: 40 * MINUTE });
+    const { settled, refused, lost } = await simulate({ ...cell, says: always(60) });
+    expect(settled.used).toBeGreaterThan(0.5);
+    expect(refused).toBeLessThan(0.03);
+    expect(lost).toBe(0);
+  });
 });

@@ -20,6 +20,8 @@ const LIGHT_GAP_MS = 500;
 const EARLY_TRIES_MS = 20_000;
 
 export function isOutage(episode: Episode, { hasBacklog }: Callers): boolean {
+  // An upstream that reopens after each stated wait has a low limit.
+  if (episode.repeatsWait && episode.pauses === 1) return false;
   const fewCalls = episode.firstRound === 0 && !hasBacklog ? FEW_CALLS : CALLS_BEFORE_OUTAGE;
   return isLongStop(episode) && acceptedIn(episode) <= fewCalls;
 }
