@@ -19,6 +19,10 @@ const quotaHeaders = ({ size, remaining, resetAt }, now) => [
   ["x-ratelimit-reset", secondsUntil(resetAt, now)],
 ];
 const without = (part) => (verdict, now) => quotaHeaders(verdict, now).filter(([name]) => !name.endsWith(part));
+const withReset = (resetOf) => (verdict, now) => [
+  ...without("-reset")(verdict, now),
+  ["x-ratelimit-reset", String(resetOf(verdict.resetAt - now))],
+];
 
 /** What an upstream says besides its status. */
 export const HEADERS = {
@@ -30,23 +34,22 @@ export const HEADERS = {
   "a quota on refusals only": (verdict, now) => (verdict.isAccepted ? [] : quotaHeaders(verdict, now)),
   "a quota on half of the replies": (verdict, now) => (Math.random() < 0.5 ? quotaHeaders(verdict, now) : []),
   "a reset in epoch seconds": (verdict, now) => [
-    ...without("-reset")(verdict, now),
-    ["x-ratelimit-reset", String(Math.ceil(epochMs(verdict.resetAt) / 1000))],
+    ...withReset(() => Math.ceil(epochMs(verdict.resetAt) / 1000))(verdict, now),
     ["date", new Date(epochMs(now)).toUTCString()],
   ],
 };
 
-const withReset = (resetOf) => (verdict, now) => [
-  ...without("-reset")(verdict, now),
-  ["x-ratelimit-reset", String(resetOf(verdict.resetAt - now))],
-];
+export const alwaysRetryAfter =
+  (seconds) =>
+  ({ isAccepted }) =>
+    isAccepted ? [] : [["retry-after", String(seconds)]];
 
 /** Upstreams that ask for a longer wait than they need. */
 export const OVERSTATED = {
   "a reset in milliseconds": withReset((ms) => Math.max(1, Math.ceil(ms))),
   "a reset that is two hours late": withReset((ms) => Math.ceil(ms / 1000) + 7200),
   "a reset that is always 60": withReset(() => 60),
-  "a Retry-After that is always 10": ({ isAccepted }) => (isAccepted ? [] : [["retry-after", "10"]]),
+  "a Retry-After that is always 10": alwaysRetryAfter(10),
 };
 
 /** Each makes one fetch for each of four workers. `limit` is undefined where the user has said nothing. */

@@ -1,7 +1,7 @@
 // A reset or a wait that is too long every time must not hold a gate for good, and a true one must not be given up.
 // Slow: simulates minutes of traffic.
 import { describe, expect, test } from "vitest";
-import { HEADERS, simulate } from "../../bench/matrix/simulation.js";
+import { alwaysRetryAfter, HEADERS, simulate } from "../../bench/matrix/simulation.js";
 import { perMinute, perSecond, QUICK } from "./cells.js";
 
 const MINUTE = 60_000;
@@ -71,24 +71,19 @@ test("one wrong reply casts no doubt on the true resets after it", async () => {
 });
 
 describe("a Retry-After that is the same whenever the upstream refuses", () => {
-  const always =
-    (seconds) =>
-    ({ isAccepted }) =>
-      isAccepted ? [] : [["retry-after", String(seconds)]];
-
   test.each([
     [perMinute(240, "log", { told: 0 }), 60],
     [perMinute(240, "fixed", { told: 2 }), 60],
     [perSecond(10, "log", { told: 2 }), 10],
   ])("is seldom drawn once the rate is found: %j, %i s", async (cell, seconds) => {
-    const run = await simulate({ ...cell, says: always(seconds), callers: 60, durationMs: 40 * MINUTE });
+    const run = await simulate({ ...cell, says: alwaysRetryAfter(seconds), callers: 60, durationMs: 40 * MINUTE });
     expect(run.during(5 * MINUTE).used).toBeGreaterThan(0.85);
     expect(run.lost).toBe(0);
   });
 
   test("is not taken for an outage when the limit is one call a second", async () => {
     const cell = perSecond(1, "log", { told: 0, callers: 3, durationMs: 40 * MINUTE });
-    const { settled, refused, lost } = await simulate({ ...cell, says: always(60) });
+    const { settled, refused, lost } = await simulate({ ...cell, says: alwaysRetryAfter(60) });
     expect(settled.used).toBeGreaterThan(0.5);
     expect(refused).toBeLessThan(0.03);
     expect(lost).toBe(0);

@@ -57,6 +57,9 @@ export const USUAL_WINDOW_MS = 60_000;
 export const stopMsOf = ({ shutMs, pauseMs }: Episode) => shutMs + pauseMs;
 export const acceptedIn = ({ calls, refusals }: Episode) => Math.max(0, calls - refusals);
 export const isLongStop = (episode: Episode) => stopMsOf(episode) > LONG_STOP_MS;
+/** Whether the stop is just one stated wait, and the same that the episode before began with. */
+export const isRepeatedWait = ({ repeatsWait, pauses }: Episode) => repeatsWait && pauses === 1;
+
 /** Each pause is half as long as the upstream has been shut, which bounds both the probes and the time overslept. */
 function pause(episode: Episode, { waitMs }: Refusal, { now, gapMs = PAUSE.firstMs }: Traffic): Episode {
   const { shutMs, pauses } = episode;

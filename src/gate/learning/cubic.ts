@@ -1,7 +1,15 @@
 // CUBIC (RFC 9438), applied to a rate. After refusals the rate starts under what the upstream was measured to accept,
 // levels off there, and then probes above it ever faster. Rates are in calls a second.
 
-import { acceptedIn, type Episode, isLongStop, stopMsOf, USUAL_WINDOW_MS, WAIT_ROUNDING_MS } from "./backoff.js";
+import {
+  acceptedIn,
+  type Episode,
+  isLongStop,
+  isRepeatedWait,
+  stopMsOf,
+  USUAL_WINDOW_MS,
+  WAIT_ROUNDING_MS,
+} from "./backoff.js";
 
 export interface RateSearch {
   rate: number;
@@ -75,9 +83,10 @@ export function searchAt(rate: number, admitted: number, now: number, stopMs = 0
 }
 
 /** Whether the stop is a wait that the upstream states however soon it has room, and that costs more than a few calls. */
-function isPenalty({ rate, stopMs }: RateSearch, { repeatsWait, pauses, pauseMs }: Episode): boolean {
-  const isWholeWindow = pauses === 1 && pauseMs >= stopMs && pauseMs <= USUAL_WINDOW_MS;
-  return repeatsWait && isWholeWindow && (rate * pauseMs) / 1000 > FEW_CALLS;
+function isPenalty({ rate, stopMs }: RateSearch, episode: Episode): boolean {
+  const { pauseMs } = episode;
+  const isWholeWindow = pauseMs >= stopMs && pauseMs <= USUAL_WINDOW_MS;
+  return isRepeatedWait(episode) && isWholeWindow && (rate * pauseMs) / 1000 > FEW_CALLS;
 }
 
 /** A penalty is no measure of a shortfall. But no window is longer, so the upstream takes what it took for that long. */

@@ -1,7 +1,7 @@
 // Tells random refusals from those of a limit. A limit does not refuse calls that come more slowly than it was just
 // seen to accept them, so such a refusal is noise. From then on, a CUSUM test watches for more refusals than that explains.
 
-import type { Episode } from "./backoff.js";
+import { type Episode, stopMsOf } from "./backoff.js";
 import type { RateSearch } from "./cubic.js";
 
 /** The episodes since a probe above the plateau was last refused: their sums, best goodput, and the rate before them. */
@@ -43,6 +43,7 @@ interface FreshRefusal {
 
 /** A short measurement may owe much to a burst, so each is taken to have been longer by this, or by a long pause. */
 const BURST_MS = 300;
+/** A shorter first run may have been one burst. */
 const FIRST_RUN_MS = 1000;
 /** An upstream saves up room while nobody calls, so this much idle time in an episode counts towards its goodput. */
 const SAVED_MS = 10_000;
@@ -78,7 +79,7 @@ export function afterRefusal(test: NoiseTest, refusal: FreshRefusal, now: number
     return { ceiling, suspicion };
   }
   const [calls, refusals] = [known.calls + last.calls, known.refusals + last.refusals];
-  const ms = known.ms + Math.min(last.reopensAt - known.endedAt, last.runMs + last.shutMs + last.pauseMs + SAVED_MS);
+  const ms = known.ms + Math.min(last.reopensAt - known.endedAt, last.runMs + stopMsOf(last) + SAVED_MS);
   const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + Math.max(BURST_MS, pace.stopMs)));
   const suspicion = { calls, refusals, ms, endedAt: last.reopensAt, goodput, rate: known.rate };
   if (pace.rate > CLEARLY_UNDER * goodput) return { ceiling, suspicion };

@@ -131,7 +131,8 @@ export function followQuotas(
   const models = stateOf(learned).quotas?.filter(({ until }) => until > now) ?? [];
   const quotas = feedback.quotas.slice(0, MOST_QUOTAS);
   let isSpent = false;
-  const updated = new Map<Stated, QuotaModel>();
+  const source = feedback.quotas.find(({ impliesWait }) => impliesWait);
+  let sourceModel: QuotaModel | undefined;
   for (const stated of quotas) {
     const statement = statementOf(call, stated, feedback.throttled);
     if (!statement) continue;
@@ -140,7 +141,7 @@ export function followQuotas(
     // Many upstreams state a quota only when they refuse, and its wait is then all that the gate can use.
     if (!known && feedback.throttled && feedback.waitMs !== null) continue;
     const model = afterStatement(known, statement, now);
-    updated.set(stated, model);
+    if (stated === source) sourceModel = model;
     if (model !== known || isMissing(model, scope, learned?.limits ?? [], stateOf(learned)))
       proposals.add(scope, grant, (draft) => adopt(draft, call, statement));
     if (model.isDisproved || (model.method === "rate" && model.countUntil <= now)) continue;
@@ -162,9 +163,8 @@ export function followQuotas(
       outbox.next.updates.push({ op: "settle", scope, limit, from: amount, to: 0, at: FOREVER, arrived: true });
   }
   charges.refundUnstatedQuotas();
-  const source = feedback.quotas.find(({ impliesWait }) => impliesWait);
   const waitMs =
-    source && feedback.waitMs ? impliedWaitMs(call, source, updated.get(source), feedback.waitMs) : feedback.waitMs;
+    source && feedback.waitMs ? impliedWaitMs(call, source, sourceModel, feedback.waitMs) : feedback.waitMs;
   if (feedback.throttled || feedback.failed) return { isSpent, waitMs };
   for (const model of models) {
     const { name, since, until, graceMs } = model;
