@@ -1,15 +1,7 @@
 // CUBIC (RFC 9438), applied to a rate. After refusals the rate starts under what the upstream was measured to accept,
 // levels off there, and then probes above it ever faster. Rates are in calls a second.
 
-import {
-  acceptedIn,
-  type Episode,
-  isLongStop,
-  isRepeatedWait,
-  stopMsOf,
-  USUAL_WINDOW_MS,
-  WAIT_ROUNDING_MS,
-} from "./backoff.js";
+import { acceptedIn, type Episode, isRepeatedWait, stopMsOf, USUAL_WINDOW_MS, WAIT_ROUNDING_MS } from "./backoff.js";
 
 export interface RateSearch {
   rate: number;
@@ -31,8 +23,8 @@ export interface RateSearch {
 
 /** The weight of a rate that was measured in a burst. A stated rate weighs this much, plus a second's calls. */
 const WEIGHT = { burst: 2, stated: 10 };
-/** Each measurement includes this share of the last estimate's weight, with a cap so that old calls cannot hide a change. */
-const PRIOR = { share: 0.2, mostCalls: 60 };
+/** Each measurement includes this share of the last estimate's weight. */
+const PRIOR_SHARE = 0.2;
 /** A refused probe moves the plateau by this share of how far it had got. */
 const PROBE_GAIN = 0.4;
 /** The last second of a pause may be mere rounding, so only this share of it counts as time without room. */
@@ -108,11 +100,9 @@ function plateauAfter(before: RateSearch | undefined, episode: Episode): number 
   if (!before) return (accepted + 2) / (seconds + (roundedMs / 1000) * Math.min(1, HANDFUL / accepted));
   if (isPenalty(before, episode)) return plateauAfterPenalty(before, episode);
   const believed = believedRate(before);
-  const prior = PRIOR.share * Math.min(before.weight, PRIOR.mostCalls + believed);
+  const prior = PRIOR_SHARE * before.weight;
   const goodput = Math.min(before.rate, (accepted + prior) / (seconds + prior / believed));
-  // An estimate from less than a second's calls cannot have shown a long window, so it gives way to a run that does.
-  const showsWindow = before.weight < believed && isLongStop(episode) && accepted > FEW_CALLS;
-  return Math.max(goodput + PROBE_GAIN * (before.rate - believed), showsWindow ? 0 : STOP.deepestCut * before.rate);
+  return Math.max(goodput + PROBE_GAIN * (before.rate - believed), STOP.deepestCut * before.rate);
 }
 
 /** The search that follows an episode. `before` is the one that spaced its calls, if any did. */

@@ -1,7 +1,7 @@
 // Tells random refusals from those of a limit. A limit does not refuse calls that come more slowly than it was just
 // seen to accept them, so such a refusal is noise. From then on, a CUSUM test watches for more refusals than that explains.
 
-import { type Episode, stopMsOf } from "./backoff.js";
+import type { Episode } from "./backoff.js";
 import type { RateSearch } from "./cubic.js";
 
 /** The episodes since a probe above the plateau was last refused: their sums, best goodput, and the rate before them. */
@@ -45,8 +45,6 @@ interface FreshRefusal {
 const BURST_MS = 300;
 /** A shorter first run may have been one burst. */
 const FIRST_RUN_MS = 1000;
-/** An upstream saves up room while nobody calls, so this much idle time in an episode counts towards its goodput. */
-const SAVED_MS = 10_000;
 /** Jitter can make a limit refuse a few calls just under its goodput. */
 const CLEARLY_UNDER = 0.95;
 /** A share that is drawn from a few refusals may be too low. It is too high if one run of accepted calls misses many. */
@@ -79,7 +77,7 @@ export function afterRefusal(test: NoiseTest, refusal: FreshRefusal, now: number
     return { ceiling, suspicion };
   }
   const [calls, refusals] = [known.calls + last.calls, known.refusals + last.refusals];
-  const ms = known.ms + Math.min(last.reopensAt - known.endedAt, last.runMs + stopMsOf(last) + SAVED_MS);
+  const ms = known.ms + last.reopensAt - known.endedAt;
   const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + Math.max(BURST_MS, pace.stopMs)));
   const suspicion = { calls, refusals, ms, endedAt: last.reopensAt, goodput, rate: known.rate };
   if (pace.rate > CLEARLY_UNDER * goodput) return { ceiling, suspicion };

@@ -42,8 +42,7 @@ const RACING_REFUSALS = 3;
 export function addFirstRun(draft: Draft, { calls, busyMs, firstAt, lastAt }: FirstRun): void {
   const { state } = draft;
   const { episode } = state;
-  // A burst that ran into a pause shows nothing of the rate, since a stated one takes its place.
-  if (episode?.firstRound !== 0 || (state.isBurst && episode.pauses > 0) || episode.endsLongRun) return;
+  if (episode?.firstRound !== 0 || episode.endsLongRun) return;
   draft.keepFor(0);
   if (lastAt - firstAt >= USUAL_WINDOW_MS) {
     state.episode = { ...episode, calls: 0, mayTrickle: false, endsLongRun: true };

@@ -117,11 +117,10 @@ export class Widening {
       const known = this.proposals.known(scope, grant);
       const ofKey = { ...this.evidenceOf(call, scope, refusal), waitMs };
       const { keyScopeId, standing, wasProbe, isSingledOut } = ofKey;
-      // A probe decides whether a pause goes on, and under a verdict of noise only an excess of refusals has any effect.
-      const hearsAll = wasProbe || stateOf(known).noise?.verdict !== undefined;
       this.proposals.add(scope, grant, (draft) => {
         if (isSingledOut) withdrawKey(draft, keyScopeId);
-        if (!isSingledOut && (standing !== "own" || hearsAll)) throttleAcross(draft, scope, refusal, ofKey);
+        // A probe decides whether a pause goes on, whatever its key.
+        if (!isSingledOut && (standing !== "own" || wasProbe)) throttleAcross(draft, scope, refusal, ofKey);
         else excuse(draft, refusal);
       });
       if (wasProbe) this.proposals.add(call.scope, grant, (draft) => draft.keepFor(KEY_MEMORY_MS));
