@@ -33,8 +33,12 @@ test.each([
   perSecond(20, "fixed", { says: "a reset in epoch seconds" }),
 ])("a window is followed with no refusal: %j", (cell) => expectRun({ ...cell, told: 0 }, 0.9, 0));
 
-test.each([1, 0])("a sliding counter is found within a few windows, told %i times the limit", async (told) => {
-  const { settled, lost } = await simulate(perMinute(180, "counter", { told, says: "quota headers", replyMs: QUICK }));
+test.each([
+  [1, "quota headers"],
+  [0, "quota headers"],
+  [0, "a quota with no limit"],
+])("a sliding counter is found within a few windows, told %i times the limit, from %s", async (told, says) => {
+  const { settled, lost } = await simulate(perMinute(180, "counter", { told, says, replyMs: QUICK }));
   expect(settled.used).toBeGreaterThan(0.95);
   expect([settled.refused, lost]).toEqual([0, 0]);
 });

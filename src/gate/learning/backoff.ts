@@ -82,9 +82,11 @@ export function isOver(episode: Episode, refusal: Refusal): boolean {
 /** One refusal among accepted calls pauses nothing, unless it states a wait. */
 export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffic: Traffic): Episode {
   const { now, admitted, gapMs = Number.POSITIVE_INFINITY } = traffic;
-  const calls = last ? admitted : 0;
+  // Unspaced calls that began more than a usual window ago may have been idle for any part of that time.
+  const isMeasured = last && (traffic.gapMs !== undefined || now - last.reopensAt <= USUAL_WINDOW_MS);
+  const calls = isMeasured ? admitted : 0;
   // Time in which the spacing let calls go, and none went, is no part of the run.
-  const runMs = Math.min(now - (last?.reopensAt ?? now), Math.max(1, calls) * gapMs);
+  const runMs = isMeasured ? Math.min(now - last.reopensAt, Math.max(1, calls) * gapMs) : 0;
   const firstRound = last?.round ?? 0;
   const run = { round: firstRound + 1, firstRound, calls, refusals: 1 + (last?.excused ?? 0), excused: 0, runMs };
   const wait = { waitMs: refusal.waitMs, repeatsWait: !!refusal.waitMs && refusal.waitMs === last?.waitMs };

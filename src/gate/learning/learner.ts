@@ -15,7 +15,7 @@ import { FirstRuns } from "./first-runs.js";
 import { Proposals } from "./proposals.js";
 import { followQuotas, type QuotaReading } from "./quotas.js";
 import type { ReportedCall } from "./reported-call.js";
-import { keepSpacing } from "./spacing.js";
+import { dropOutdatedSpacing, isSpacingOutdated, keepSpacing } from "./spacing.js";
 import { awaitsProbe, placeOf, stateOf } from "./state.js";
 import { addFirstRun, stepRate, type Throttle, throttle } from "./throttling.js";
 import { TransitEstimator } from "./transit-estimator.js";
@@ -73,6 +73,8 @@ export class Learner {
       if (search && afterProgress(search, known.admitted, grant.now) !== search)
         this.proposals.add(scope, grant, stepRate);
       if (grant.now >= keepSpacingFrom) this.proposals.add(scope, grant, keepSpacing);
+      if (isSpacingOutdated(scope, known.limits))
+        this.proposals.add(scope, grant, (draft) => dropOutdatedSpacing(draft, scope));
     }
   }
 

@@ -5,6 +5,7 @@
 
 import type { Limit } from "../../limits/limit.js";
 import { affordableTransitMs, evenSpacing } from "../../limits/transit.js";
+import { refillMs, windowMs } from "./quota-period.js";
 import { afterSpacedCall, beginTrial, TRIAL_MS, type Trial } from "./quota-trial.js";
 import { checkReset, heededMs, type ResetCheck } from "./reset-check.js";
 import { PROBE_MS } from "./slow-start.js";
@@ -22,6 +23,8 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   countUntil: number;
   /** How long it stands after a reply has left it out, unless another states it again. */
   graceMs: number;
+  /** When the first call was granted whose reply left it out. */
+  leftOutAt?: number;
   /** When the present window ends at the latest, and the first call that was seen in it. */
   endsAt: number;
   opening: Pick<Statement, "round" | "sequence">;
@@ -59,23 +62,6 @@ const UNKNOWN = {
   resetCheck: { standing: "believed" },
 } as const;
 
-/** How long a quota takes to refill from empty. Rounding leaves a range, and a belief within it stands. */
-function refillMs({ size, remaining, resetMs }: Statement, believedMs: number): number {
-  const deficit = size - remaining;
-  // Some vendors round large remainders to thousands.
-  const grain = size > 5000 && remaining % 1000 === 0 ? 1000 : 1;
-  const longest = deficit > grain && resetMs > 0 ? (resetMs * size) / (deficit - grain) : Number.POSITIVE_INFINITY;
-  const shortest = ((resetMs - RESET_ROUNDING_MS) * size) / (Math.max(0, deficit) + grain);
-  if (believedMs < shortest) return Math.ceil(Math.min(longest, (resetMs * size) / Math.max(grain, deficit)));
-  return longest < believedMs * 0.99 ? Math.ceil(longest) : believedMs;
-}
-
-/** A window is as long as its longest reset. Only a reply from early in one can show that it is very long, or not. */
-function windowMs({ size, remaining, resetMs }: Statement, believedMs: number): number {
-  if (Math.max(resetMs, believedMs) <= USUAL_RESET_MS) return Math.max(resetMs, believedMs);
-  return remaining >= size / 2 && (resetMs > believedMs || resetMs < believedMs * FRESH) ? resetMs : believedMs;
-}
-
 function isOfLaterWindow({ endsAt }: QuotaModel, { reset, resetMs, grantedAt }: Statement): boolean {
   return reset === "window" && grantedAt + Math.max(0, resetMs - RESET_ROUNDING_MS) > endsAt;
 }
@@ -90,15 +76,13 @@ function carriesOver(model: QuotaModel, stated: Statement): boolean {
   const ownShare = (callsSince(model.opening, stated) * stated.amount) / model.capacity;
   return (
     hasJustOpened &&
-    stated.size > 0 &&
     levelOf(model, stated) < 0.5 &&
     Math.abs(1 - levelOf(model, stated) - Math.min(1, ownShare)) < CARRY_ERROR
   );
 }
 
 function afterReset(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  // A reset that reads 0 has been rounded down, from a second at most.
-  const periodMs = windowMs(stated, model.periodMs || stated.resetMs || 1000);
+  const periodMs = windowMs(model, stated);
   const endsAt = now + Math.min(stated.resetMs, periodMs);
   if (periodMs !== model.periodMs) {
     const resized = {
@@ -108,8 +92,8 @@ function afterReset(model: QuotaModel, stated: Statement, now: number): QuotaMod
       since: now,
       trial: { ...model.trial, ms: TRIAL_MS.first, roundedMs: 0 },
     };
-    // Against a much longer period, replies may be fresh after all.
-    const isAnother = periodMs > model.periodMs + RESET_ROUNDING_MS && model.window !== "sliding counter";
+    // Whether replies are fresh, and for how long the count goes on, depend on the period.
+    const isAnother = Math.abs(periodMs - model.periodMs) > RESET_ROUNDING_MS && model.window !== "sliding counter";
     return isAnother ? { ...resized, method: "count", isDisproved: false } : resized;
   }
   if (periodMs <= SHORT_MS || !isOfLaterWindow(model, stated)) return model;
@@ -130,7 +114,8 @@ function isCountCostly({ periodMs, capacity }: QuotaModel, { remaining, latencyM
 function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaModel {
   const { method, periodMs, countUntil } = model;
   // Only the trial of a short window can correct a capacity that is not stated, and only a count can settle a doubt.
-  const isUnsized = stated.size === 0 && (periodMs > SHORT_MS || stated.reset === "refill");
+  const isUnsized =
+    stated.size === 0 && model.window !== "sliding counter" && (periodMs > SHORT_MS || stated.reset === "refill");
   if (isUnsized || model.resetCheck.standing === "doubted")
     return method === "count" ? model : { ...model, method: "count" };
   if (model.window === "sliding counter" && levelOf(model, stated) >= NEARLY_FULL)
@@ -165,13 +150,15 @@ export function afterStatement(before: QuotaModel | undefined, given: Statement,
   const known = (before?.resetCheck.standing === "wrong") === (resetCheck.standing === "wrong") ? before : undefined;
   const { name, unit, size, resetMs, reset } = stated;
   const keepMs = Math.max(MEMORY_MS, 2 * resetMs);
-  const last = known ?? { ...UNKNOWN, name, unit, size, since: now, trial: beginTrial(stated, now) };
+  const last: QuotaModel = known ?? { ...UNKNOWN, name, unit, size, since: now, trial: beginTrial(stated, now) };
   // Once a window has run low at its rate, one wild remainder must not raise that.
   const seen = last.trial.ms === TRIAL_MS.later ? 0 : stated.remaining + stated.amount;
   const capacity = size || Math.max(last.capacity, seen, 1);
-  const graceMs = known && known.until <= now + GRACE_MS.first ? GRACE_MS.later : last.graceMs;
-  const isCurrent = last.until >= now + keepMs / 2 && capacity === last.capacity && resetCheck === last.resetCheck;
-  const model = isCurrent ? last : { ...last, capacity, resetCheck, graceMs, until: now + keepMs };
+  // Replies come out of order, so only that of a later call shows that the quota has come back.
+  const graceMs = stated.grantedAt > (last.leftOutAt ?? Number.POSITIVE_INFINITY) ? GRACE_MS.later : last.graceMs;
+  const isSame = capacity === last.capacity && resetCheck === last.resetCheck && graceMs === last.graceMs;
+  const model =
+    isSame && last.until >= now + keepMs / 2 ? last : { ...last, capacity, resetCheck, graceMs, until: now + keepMs };
   if (reset === "unstated") return afterRemainder(model, stated);
   if (reset === "window" || size === 0) return afterWindow(afterReset(model, stated, now), stated, now);
   const periodMs = refillMs(stated, model.periodMs || 60_000);

@@ -103,10 +103,10 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
     dropRate(draft, rate);
 }
 
-function letLapse(draft: Draft, { name, graceMs }: QuotaModel): void {
+function letLapse(draft: Draft, { name, graceMs }: QuotaModel, leftOutAt: number): void {
   const lapse = <One extends { name: string; until: number }>(one: One) =>
     one.name === name ? { ...one, until: Math.min(one.until, draft.now + graceMs) } : one;
-  draft.state.quotas = draft.state.quotas?.map(lapse) ?? [];
+  draft.state.quotas = draft.state.quotas?.map((one) => (one.name === name ? lapse({ leftOutAt, ...one }) : one)) ?? [];
   draft.limits = draft.limits.map(lapse);
   draft.keepFor(0);
 }
@@ -150,11 +150,7 @@ export function followQuotas(
     const resetMs = heededMs(model.resetCheck, statement.resetMs, remaining < amount);
     const limit = model.method === "refill" ? limitOf(model, []) : undefined;
     charges.observe(scope, limit ?? countOf(model), {
-      // A reply that outlasts its window says nothing of the present one, which calls in flight may have begun to use.
-      remaining:
-        model.method === "rate" && call.latencyMs > model.periodMs
-          ? Math.min(remaining, model.capacity / 2)
-          : remaining,
+      remaining,
       resetMs: remaining < amount ? Math.min(resetMs, believedMs(call, stated)) : resetMs,
       putsOffReset: known !== undefined && putsOffReset(known, { ...statement, resetMs }),
     });
@@ -169,7 +165,7 @@ export function followQuotas(
   for (const model of models) {
     const { name, since, until, graceMs } = model;
     const isLeftOut = since <= grant.now && until > now + graceMs && !quotas.some((one) => nameOf(one) === name);
-    if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, model));
+    if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, model, grant.now));
   }
   return { isSpent, waitMs };
 }

@@ -38,6 +38,8 @@ export function checkReset(check: ResetCheck, stated: Statement, now: number): R
   const isEarly = low !== undefined && grantedAt >= low.from && grantedAt < low.until && isNearlyFull(stated);
   const isDoubted = standing === "doubted";
   if (isDoubted && isEarly) return { standing: "wrong" };
+  // Resets that are short again leave nothing to doubt.
+  if (isDoubted && resetMs <= SHORT_MS) return { standing: "believed", clearedUntil };
   const isDisputed = stated.isOwnPerSecond && clearedUntil === 0;
   // A vendor that always states its whole window is early all the time, and a usual window of that does little harm.
   const isLong = resetMs > (isDoubted || isDisputed ? SHORT_MS : USUAL_RESET_MS);

@@ -18,17 +18,39 @@ const KEEP_MS = 3 * 3_600_000;
 const TRIAL_MS = 60_000;
 /** A limit with a longer period is an allowance, which nobody wants spread evenly. */
 const LONGEST_PERIOD_MS = 65_000;
+/** Spacing keeps a margin under its rate, and the estimate of a quota's rate moves a little. */
+const SAME_RATE = 1.1;
+
+const isRate = (one: Limit) =>
+  one.unit !== PER_CALL && !isLeased(one) && one.perMs > 0 && one.perMs <= LONGEST_PERIOD_MS;
+const isSpacing = ({ name }: Limit) => name === SPACING;
 
 /** The stated rate whose burst is most likely to have been too large: in requests if any is, and the shortest. */
 export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
-  const isRate = (one: Limit) =>
-    one.unit !== PER_CALL && !isLeased(one) && one.perMs > 0 && one.perMs <= LONGEST_PERIOD_MS;
   const rank = ({ unit, perMs }: Limit) => perMs + (unit === "requests" ? 0 : LONGEST_PERIOD_MS);
   const limit =
     draft.find(SPACING) ?? [...scope.limits, ...draft.limits].filter(isRate).sort((a, b) => rank(a) - rank(b))[0];
   if (!limit) return undefined;
   const isSpaced = limit.kind === "bucket" && limit.burst <= evenSpacing(limit).burst;
   return { limit, isSpaced, callsPerSecond: limit.unit === "requests" ? (limit.size * 1000) / limit.perMs : undefined };
+}
+
+/** Whether calls are spaced at a rate that neither the user nor the upstream still states. */
+export function isSpacingOutdated(scope: Scope, learned: readonly Limit[]): boolean {
+  const spacing = learned.find(isSpacing);
+  if (!spacing) return false;
+  const explains = (one: Limit) =>
+    one !== spacing &&
+    isRate(one) &&
+    one.unit === spacing.unit &&
+    one.size / one.perMs <= (SAME_RATE * spacing.size) / spacing.perMs;
+  return !scope.limits.some(explains) && !learned.some(explains);
+}
+
+export function dropOutdatedSpacing(draft: Draft, scope: Scope): void {
+  if (!isSpacingOutdated(scope, draft.limits)) return;
+  draft.lift(isSpacing);
+  draft.keepFor(0);
 }
 
 export function spaceEvenly(draft: Draft, limit: Limit): void {

@@ -1,0 +1,146 @@
+// What a gate has learned must not outlast its cause.
+// Slow: simulates minutes of traffic.
+import { createGate, memoryStore } from "headgate";
+import { describe, expect, test } from "vitest";
+import { advance, simulate, sleep, useVirtualTime } from "./simulation.js";
+import { bucket, fixedWindow, rollingWindow } from "./upstreams.js";
+
+useVirtualTime();
+
+const REPLIES = [[[1, 10]], [[300, 900]], [[1000, 3000]]];
+const learnedBy = async (gate) => (await gate.stats()).limits.filter((one) => one.learned).map(({ name }) => name);
+
+/** The upstream, with these figures in the quota of its first reply after `at`. */
+function wrongOnce(upstream, at, figures) {
+  const wrong = [figures];
+  return (now) => {
+    const reply = upstream(now);
+    return now < at ? reply : { ...reply, quotas: [{ ...reply.quotas[0], ...wrong.pop() }] };
+  };
+}
+
+describe.each(REPLIES)("behind replies of %j ms", (replyMs) => {
+  const load = { workers: 4, callers: 120, replyMs, ms: 120_000 };
+
+  test.each([
+    ["nothing is left for 45 s", 10_000, { remaining: 0, resetMs: 45_000 }, []],
+    ["nothing is left for 45 s, as the first reply", 0, { remaining: 0, resetMs: 45_000 }, []],
+    ["the window ends in 10 s", 10_000, { resetMs: 10_000 }, []],
+    ["the window ends in an hour", 10_000, { remaining: 19, resetMs: 3_600_000 }, ["20/s"]],
+  ])("a quota per second is used in full after one reply says that %s", async (_title, at, figures, limits) => {
+    const upstream = wrongOnce(fixedWindow({ limit: 20, perMs: 1000, headers: "seconds" }), at, figures);
+    const settled = (await simulate(upstream, { ...load, limits })).during(70_000);
+    expect(settled.perSecond).toBeGreaterThan(0.93 * 20);
+    expect(settled.refused).toBe(0);
+  });
+
+  test("a quota that is raised is followed within seconds, though late replies state the old one", async () => {
+    const limit = (now) => (now < 10_000 ? 10 : 30);
+    const run = await simulate(rollingWindow({ limit, perMs: 1000, headers: "seconds" }), { ...load, ms: 40_000 });
+    expect(run.during(20_000).perSecond).toBeGreaterThan(0.93 * 30);
+    expect(run.learned).toMatchObject([{ limit: 30 }]);
+  });
+});
+
+test("the reset of a ban does not pass for the length of the window", async () => {
+  const limited = rollingWindow({ limit: 10, perMs: 1000, headers: "seconds" });
+  const banned = (resetMs) => ({
+    throttled: true,
+    waitMs: resetMs,
+    quotas: [{ unit: "requests", limit: 10, remaining: 0, resetMs }],
+  });
+  const upstream = (now) => (now > 10_000 && now < 40_000 ? banned(40_000 - now) : limited(now));
+  const run = await simulate(upstream, { replyMs: [300, 900], ms: 90_000 });
+  expect(run.during(50_000).perSecond).toBeGreaterThan(0.93 * 10);
+});
+
+describe("learned spacing", () => {
+  test.each([
+    ["stays", ["10/s"], ["learned spacing"]],
+    ["is lowered", ["5/s"], ["learned spacing"]],
+    ["is raised", ["20/s"], []],
+    ["is stated in other terms, and raised", ["1200/min"], []],
+    ["is removed", [], []],
+  ])("follows a limit of the user's that %s", async (_title, limits, learned) => {
+    const store = memoryStore();
+    const before = createGate({ name: "vendor", store, limits: ["10/s"] });
+    await before.run((permit) => permit.report({ throttled: true, waitMs: 1000 }));
+    await advance(600_000);
+    const after = createGate({ name: "vendor", store, limits });
+    await after.run(() => {});
+    await advance(1);
+    expect(await learnedBy(after)).toEqual(learned);
+  });
+
+  test("ends when the upstream raises the quota that it was taken from", async () => {
+    const limit = (now) => (now < 120_000 ? 120 : 600);
+    const limited = bucket({ limit, perMs: 60_000, headers: "exact" });
+    const strays = [true];
+    const upstream = (now) => ({
+      ...limited(now),
+      ...(now > 60_000 && strays.pop() && { throttled: true, waitMs: 1000 }),
+    });
+    const news = [];
+    const onGate = (gate) => gate.on("learned", ({ name }) => news.push(name));
+    const run = await simulate(upstream, { ms: 300_000, onGate });
+    expect(news).toContain("learned spacing");
+    expect(run.during(240_000).perSecond).toBeGreaterThan(0.93 * 10);
+  });
+});
+
+describe("a small bucket that refills", () => {
+  test("is followed at its own rate, though one call takes half of it", async () => {
+    const upstream = bucket({ limit: 1, burst: 2, headers: "exact" });
+    const run = await simulate(upstream, { replyMs: [1000, 3000], ms: 120_000 });
+    expect(run.during(20_000).perSecond).toBeGreaterThan(0.9);
+  });
+
+  test("is not overrun for good after a reset that was too short", async () => {
+    const upstream = wrongOnce(bucket({ limit: 5, headers: "exact" }), 10_000, { remaining: 0, resetMs: 100 });
+    const settled = (await simulate(upstream, { ms: 60_000 })).during(20_000);
+    expect(settled.refusedShare).toBeLessThan(0.01);
+    expect(settled.perSecond).toBeGreaterThan(0.93 * 5);
+  });
+});
+
+test("the time between two batches does not count towards the rate, though a daily quota is remembered across it", async () => {
+  const limited = rollingWindow({ limit: 5, perMs: 1000 });
+  const gate = createGate();
+  let remaining = 100_000;
+  const send = async (permit) => {
+    const { throttled } = limited(performance.now());
+    const quotas = [{ unit: "requests", limit: 100_000, remaining: --remaining, resetMs: 80_000_000 }];
+    await sleep(throttled ? 20 : 100);
+    permit.report({ throttled, quotas });
+  };
+  const seconds = [];
+  void (async () => {
+    while (seconds.length < 4) {
+      const start = performance.now();
+      await Promise.all(Array.from({ length: 100 }, () => gate.run(send, { retries: 5, countFrom: "arrival" })));
+      seconds.push((performance.now() - start) / 1000);
+      await sleep(300_000);
+    }
+  })();
+  await advance(2_000_000);
+  expect(seconds).toHaveLength(4);
+  expect(Math.max(...seconds)).toBeLessThan(30);
+});
+
+test("one call tests the upstream after the longest of the waits that a burst drew", async () => {
+  const gate = createGate();
+  const permits = [await gate.acquire(), await gate.acquire()];
+  for (const waitMs of [1000, 45_000]) {
+    const permit = permits.pop();
+    permit.report({ throttled: true, waitMs });
+    permit.release();
+  }
+  let started = 0;
+  const slowCall = () => {
+    started++;
+    return sleep(5000);
+  };
+  for (let call = 0; call < 20; call++) void gate.run(slowCall);
+  await advance(45_050);
+  expect(started).toBe(1);
+});
