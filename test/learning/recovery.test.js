@@ -60,7 +60,8 @@ describe("learned spacing", () => {
     ["is lowered", ["5/s"], ["learned spacing"]],
     ["is raised", ["20/s"], []],
     ["is stated in other terms, and raised", ["1200/min"], []],
-    ["is removed", [], []],
+    ["is raised a little", ["11/s"], []],
+    ["another worker does not state", [], ["learned spacing"]],
   ])("follows a limit of the user's that %s", async (_title, limits, learned) => {
     const store = memoryStore();
     const before = createGate({ name: "vendor", store, limits: ["10/s"] });

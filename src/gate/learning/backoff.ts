@@ -25,6 +25,8 @@ export interface Episode {
   round: number;
   /** The round in which its run's calls were granted. */
   firstRound: number;
+  /** No recent episode came before it, so its run's calls are those that the workers have counted. */
+  isFirst: boolean;
   calls: number;
   refusals: number;
   /** Refusals since its latest reaction that keys were taken to account for. They call for none, but were not accepted. */
@@ -56,6 +58,8 @@ export const USUAL_WINDOW_MS = 60_000;
 /** How long the episode keeps calls back, to the end of its latest pause. */
 export const stopMsOf = ({ shutMs, pauseMs }: Episode) => shutMs + pauseMs;
 export const acceptedIn = ({ calls, refusals }: Episode) => Math.max(0, calls - refusals);
+export const isRecent = (episode: Episode | undefined, now: number) =>
+  episode !== undefined && now - episode.reopensAt <= USUAL_WINDOW_MS;
 export const isLongStop = (episode: Episode) => stopMsOf(episode) > LONG_STOP_MS;
 /** Whether the stop is just one stated wait, and the same that the episode before began with. */
 export const isRepeatedWait = ({ repeatsWait, pauses }: Episode) => repeatsWait && pauses === 1;
@@ -82,16 +86,24 @@ export function isOver(episode: Episode, refusal: Refusal): boolean {
 /** One refusal among accepted calls pauses nothing, unless it states a wait. */
 export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffic: Traffic): Episode {
   const { now, admitted, gapMs = Number.POSITIVE_INFINITY } = traffic;
-  // Unspaced calls that began more than a usual window ago may have been idle for any part of that time.
-  const isMeasured = last && (traffic.gapMs !== undefined || now - last.reopensAt <= USUAL_WINDOW_MS);
-  const calls = isMeasured ? admitted : 0;
+  // Unspaced calls since an old episode may have been idle for any part of the time.
+  const isFirst = !last || (traffic.gapMs === undefined && !isRecent(last, now));
+  const calls = isFirst ? 0 : admitted;
   // Time in which the spacing let calls go, and none went, is no part of the run.
-  const runMs = isMeasured ? Math.min(now - last.reopensAt, Math.max(1, calls) * gapMs) : 0;
+  const runMs = isFirst ? 0 : Math.min(now - last.reopensAt, Math.max(1, calls) * gapMs);
   const firstRound = last?.round ?? 0;
-  const run = { round: firstRound + 1, firstRound, calls, refusals: 1 + (last?.excused ?? 0), excused: 0, runMs };
+  const run = {
+    round: firstRound + 1,
+    firstRound,
+    isFirst,
+    calls,
+    refusals: 1 + (last?.excused ?? 0),
+    excused: 0,
+    runMs,
+  };
   const wait = { waitMs: refusal.waitMs, repeatsWait: !!refusal.waitMs && refusal.waitMs === last?.waitMs };
   const episode = { ...run, ...wait, shutMs: 0, pauseMs: 0, pauses: 0, reopensAt: now, mayTrickle: false };
-  return refusal.waitMs || (!last && !refusal.isAmongOthers) ? pause(episode, refusal, traffic) : episode;
+  return refusal.waitMs || (isFirst && !refusal.isAmongOthers) ? pause(episode, refusal, traffic) : episode;
 }
 
 /** Adds a refusal to its episode. The second one pauses the scope, and so does a refused probe or a longer wait. */

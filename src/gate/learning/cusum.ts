@@ -71,7 +71,7 @@ export function afterRefusal(test: NoiseTest, refusal: FreshRefusal, now: number
   if (!pace) return {};
   if (!known || pace.rate > pace.plateau) {
     // A first run at a stated rate is evidence too, unless it was one burst or the upstream cut it short.
-    const isEvidence = isStated && last.firstRound === 0 && last.pauses === 0 && last.runMs >= FIRST_RUN_MS;
+    const isEvidence = isStated && last.isFirst && last.pauses === 0 && last.runMs >= FIRST_RUN_MS;
     const { calls, refusals, runMs } = isEvidence ? last : { calls: 0, refusals: 0, runMs: 0 };
     const suspicion = { calls, refusals, ms: runMs, endedAt: last.reopensAt, goodput: 0, rate: pace.rate };
     return { ceiling, suspicion };

@@ -1,6 +1,7 @@
-import type { Scope } from "../../stores/contract.js";
-import { USUAL_WINDOW_MS } from "./backoff.js";
+import type { Learned, Scope } from "../../stores/contract.js";
+import { isRecent, USUAL_WINDOW_MS } from "./backoff.js";
 import { RecentMap } from "./recent-map.js";
+import { awaitsProbe, stateOf } from "./state.js";
 
 /** A worker's calls in a scope since it was last quiet for a usual window. `busyMs` leaves out idle time. */
 export interface FirstRun {
@@ -16,7 +17,11 @@ const LONGEST_GAP_MS = 1000;
 
 const goesOn = (run: FirstRun, now: number) => now - run.lastAt < USUAL_WINDOW_MS;
 
-/** The store counts a scope's calls only from its first refusal, so until then each worker counts its own. */
+/** Whether the scope has had no refusal of late, and none that this call is still to test. */
+export const isFirstRun = (learned: Learned | undefined, now: number) =>
+  !isRecent(stateOf(learned).episode, now) && !awaitsProbe(learned);
+
+/** The store counts a scope's calls only from a refusal, so while there has been none of late, each worker counts its own. */
 export class FirstRuns {
   private readonly runs = new RecentMap<FirstRun>();
 

@@ -10,8 +10,9 @@ import type { Outbox } from "../sync/outbox.js";
 import type { StoreClock } from "../sync/store-clock.js";
 import type { Feedback } from "../types.js";
 import { AdaptiveConcurrency, followsRaise } from "./adaptive-concurrency.js";
+import { isRecent } from "./backoff.js";
 import { afterProgress } from "./cubic.js";
-import { FirstRuns } from "./first-runs.js";
+import { FirstRuns, isFirstRun } from "./first-runs.js";
 import { Proposals } from "./proposals.js";
 import { followQuotas, type QuotaReading } from "./quotas.js";
 import type { ReportedCall } from "./reported-call.js";
@@ -58,9 +59,10 @@ export class Learner {
   }
 
   /** Counts a call that crosses a network, whether or not anything is learned. */
-  sent({ scopes }: Route, { learned }: Grant, now: number): void {
+  sent({ scopes }: Route, grant: Grant, now: number): void {
     this.transit.sent(now);
-    for (const scope of scopes) if (!stateOf(learned?.get(scope.id)).episode) this.firstRuns.count(scope, now);
+    for (const scope of scopes)
+      if (isFirstRun(grant.learned?.get(scope.id), grant.now)) this.firstRuns.count(scope, now);
   }
 
   /** What is learned moves on as calls start. Waiting for their replies would stall it behind slow ones. */
@@ -111,7 +113,7 @@ export class Learner {
     if (answers.length > 0)
       this.hasBacklog = asks.some(({ count, behind }, index) => answers[index]?.hold && count + behind > FEW_WAITING);
     for (const [scopeId, learned] of reply.learned ?? []) {
-      const run = stateOf(learned).episode && this.firstRuns.take(scopeId, monotonicNow());
+      const run = isRecent(stateOf(learned).episode, reply.now) && this.firstRuns.take(scopeId, monotonicNow());
       if (run) this.proposals.add(run.scope, reply, (draft) => addFirstRun(draft, run));
     }
   }

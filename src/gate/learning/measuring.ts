@@ -30,7 +30,7 @@ const EARLY_TRIES_MS = 20_000;
 export function isOutage(episode: Episode, { hasBacklog }: Callers): boolean {
   // An upstream that reopens after each stated wait has a low limit.
   if (isRepeatedWait(episode)) return false;
-  const fewCalls = episode.firstRound === 0 && !hasBacklog ? FEW_CALLS : CALLS_BEFORE_OUTAGE;
+  const fewCalls = episode.isFirst && !hasBacklog ? FEW_CALLS : CALLS_BEFORE_OUTAGE;
   return isLongStop(episode) && acceptedIn(episode) <= fewCalls;
 }
 
@@ -39,13 +39,13 @@ const outlastsEarlyTries = (episode: Episode) =>
   episode.pauseMs <= episode.shutMs / 2 && stopMsOf(episode) > EARLY_TRIES_MS;
 
 export function showsRate(episode: Episode, { hasBacklog, isKey }: Callers): boolean {
-  const { firstRound, calls, refusals, runMs, pauses } = episode;
+  const { isFirst, calls, refusals, runMs, pauses } = episode;
   if (acceptedIn(episode) === 0) return false;
-  if (firstRound > 0 && runMs < REPEAT_MS) return true;
+  if (!isFirst && runMs < REPEAT_MS) return true;
   const isLight = !hasBacklog && runMs > LIGHT_GAP_MS * calls;
-  if (isLight && (firstRound === 0 || !isLongStop(episode))) return false;
+  if (isLight && (isFirst || !isLongStop(episode))) return false;
   // Only a long window that states no wait can cost a key's second burst its calls.
-  if (firstRound === 0 && isKey) return outlastsEarlyTries(episode);
+  if (isFirst && isKey) return outlastsEarlyTries(episode);
   // After so short a stop a wrong rate is soon outgrown, which costs less than a second burst.
   const isWorthTrying = hasBacklog && pauses > 0 && stopMsOf(episode) <= WAIT_ROUNDING_MS;
   return isWorthTrying || refusals > 1;

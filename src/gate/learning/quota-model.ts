@@ -5,18 +5,16 @@
 
 import type { Limit } from "../../limits/limit.js";
 import { affordableTransitMs, evenSpacing } from "../../limits/transit.js";
-import { refillMs, windowMs } from "./quota-period.js";
+import { measureWindow, refillMs, type WindowEstimate } from "./quota-period.js";
 import { afterSpacedCall, beginTrial, TRIAL_MS, type Trial } from "./quota-trial.js";
 import { checkReset, heededMs, type ResetCheck } from "./reset-check.js";
 import { PROBE_MS } from "./slow-start.js";
 import { callsSince, NEARLY_FULL, RESET_ROUNDING_MS, SHORT_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
 
-export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
+export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size">, WindowEstimate {
   /** Its size, or else the most that it has been seen to hold. */
   capacity: number;
   method: "count" | "rate" | "refill";
-  /** The length of its window, or the time that it takes to refill. */
-  periodMs: number;
   /** When the method or the rate last changed, when the model lapses, and when a count beside its rate does. */
   since: number;
   until: number;
@@ -25,8 +23,7 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   graceMs: number;
   /** When the first call was granted whose reply left it out. */
   leftOutAt?: number;
-  /** When the present window ends at the latest, and the first call that was seen in it. */
-  endsAt: number;
+  /** The first call that was seen in the present window. */
   opening: Pick<Statement, "round" | "sequence">;
   /** A rolling window resets more than once a period. A sliding counter opens each one with the calls of the last. */
   window: "fixed" | "rolling" | "sliding counter";
@@ -81,8 +78,9 @@ function carriesOver(model: QuotaModel, stated: Statement): boolean {
   );
 }
 
-function afterReset(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const periodMs = windowMs(model, stated);
+function afterReset(before: QuotaModel, stated: Statement, now: number): QuotaModel {
+  const { periodMs, shortResetMs } = measureWindow(before, stated, before.capacity);
+  const model = shortResetMs === before.shortResetMs ? before : { ...before, shortResetMs };
   const endsAt = now + Math.min(stated.resetMs, periodMs);
   if (periodMs !== model.periodMs) {
     const resized = {
@@ -113,9 +111,10 @@ function isCountCostly({ periodMs, capacity }: QuotaModel, { remaining, latencyM
 
 function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaModel {
   const { method, periodMs, countUntil } = model;
-  // Only the trial of a short window can correct a capacity that is not stated, and only a count can settle a doubt.
+  // A capacity that is not stated is no rate to go by, unless a trial corrects it or a count would waste half of the quota.
   const isUnsized =
     stated.size === 0 && model.window !== "sliding counter" && (periodMs > SHORT_MS || stated.reset === "refill");
+  // Only a count can settle a doubt.
   if (isUnsized || model.resetCheck.standing === "doubted")
     return method === "count" ? model : { ...model, method: "count" };
   if (model.window === "sliding counter" && levelOf(model, stated) >= NEARLY_FULL)

@@ -96,11 +96,6 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   );
   if (count) draft.impose(count, model.countUntil - now);
   if (limit) draft.impose(limit, model.until - now);
-  // The refusals that led to a lower rate most likely came from this quota, unless a limit of the gate's own kept to it.
-  const rate = callsPerSecond(model, 1);
-  const wasKept = scope.limits.some(({ unit, size, perMs }) => unit === "requests" && (size * 1000) / perMs <= rate);
-  if (model.method === "rate" && model.unit === "requests" && draft.news.has(model.name) && !wasKept)
-    dropRate(draft, rate);
 }
 
 function letLapse(draft: Draft, { name, graceMs }: QuotaModel, leftOutAt: number): void {

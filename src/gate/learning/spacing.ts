@@ -18,8 +18,8 @@ const KEEP_MS = 3 * 3_600_000;
 const TRIAL_MS = 60_000;
 /** A limit with a longer period is an allowance, which nobody wants spread evenly. */
 const LONGEST_PERIOD_MS = 65_000;
-/** Spacing keeps a margin under its rate, and the estimate of a quota's rate moves a little. */
-const SAME_RATE = 1.1;
+/** Spacing keeps a margin under its rate. A quota's size is exact, but the estimate of its period can move much further. */
+const SAME_RATE = { ofAnotherSize: 1.05, ofSameSize: 1.5 };
 
 const isRate = (one: Limit) =>
   one.unit !== PER_CALL && !isLeased(one) && one.perMs > 0 && one.perMs <= LONGEST_PERIOD_MS;
@@ -35,16 +35,16 @@ export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
   return { limit, isSpaced, callsPerSecond: limit.unit === "requests" ? (limit.size * 1000) / limit.perMs : undefined };
 }
 
-/** Whether calls are spaced at a rate that neither the user nor the upstream still states. */
+/** Whether the rate that calls are spaced at has been raised, so that only higher ones are stated in its unit. */
 export function isSpacingOutdated(scope: Scope, learned: readonly Limit[]): boolean {
   const spacing = learned.find(isSpacing);
   if (!spacing) return false;
-  const explains = (one: Limit) =>
-    one !== spacing &&
-    isRate(one) &&
-    one.unit === spacing.unit &&
-    one.size / one.perMs <= (SAME_RATE * spacing.size) / spacing.perMs;
-  return !scope.limits.some(explains) && !learned.some(explains);
+  const rates = [...scope.limits, ...learned].filter(
+    (one) => one !== spacing && one.unit === spacing.unit && isRate(one),
+  );
+  const isHigher = ({ size, perMs }: Limit) =>
+    size / perMs > (SAME_RATE[size === spacing.size ? "ofSameSize" : "ofAnotherSize"] * spacing.size) / spacing.perMs;
+  return rates.length > 0 && rates.every(isHigher);
 }
 
 export function dropOutdatedSpacing(draft: Draft, scope: Scope): void {

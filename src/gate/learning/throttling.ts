@@ -42,7 +42,7 @@ const RACING_REFUSALS = 3;
 export function addFirstRun(draft: Draft, { calls, busyMs, firstAt, lastAt }: FirstRun): void {
   const { state } = draft;
   const { episode } = state;
-  if (episode?.firstRound !== 0 || episode.endsLongRun) return;
+  if (!episode?.isFirst || episode.endsLongRun) return;
   draft.keepFor(0);
   if (lastAt - firstAt >= USUAL_WINDOW_MS) {
     state.episode = { ...episode, calls: 0, mayTrickle: false, endsLongRun: true };
@@ -100,7 +100,7 @@ function measure(draft: Draft, episode: Episode): void {
   if (pace) setSearch(draft, afterEpisode(pace, episode, isStated));
   else if (isOutage(episode, measuring)) {
     // A rate from the outage's first moments would only slow the recovery.
-    if (episode.firstRound === 0) dropRate(draft);
+    if (episode.isFirst) dropRate(draft);
   } else if (search || (!isStated && showsRate(episode, measuring)))
     setSearch(draft, { ...afterEpisode(undefined, asMeasured(episode, measuring), isStated), isHurried: hasBacklog });
 }

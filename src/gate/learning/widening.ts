@@ -44,7 +44,7 @@ function standingOf(learned: Learned | undefined, now: number): Standing {
   const { episode, noise } = stateOf(learned);
   if (!episode) return "first";
   if (noise?.verdict) return "noise";
-  const isShut = episode.pauses > PAUSES_IF_SHUT || (episode.firstRound === 0 && acceptedIn(episode) === 0);
+  const isShut = episode.pauses > PAUSES_IF_SHUT || (episode.isFirst && acceptedIn(episode) === 0);
   return isShut || isSearching(learned, now) ? "own" : "open";
 }
 
