@@ -2,8 +2,8 @@
 // Slow: simulates minutes of traffic.
 import { createGate, memoryStore } from "headgate";
 import { describe, expect, test } from "vitest";
-import { advance, simulate, sleep, useVirtualTime } from "./simulation.js";
-import { bucket, fixedWindow, rollingWindow } from "./upstreams.js";
+import { advance, between, simulate, sleep, useVirtualTime } from "./simulation.js";
+import { bucket, clockWindow, fixedWindow, rollingWindow } from "./upstreams.js";
 
 useVirtualTime();
 
@@ -54,6 +54,42 @@ test("the reset of a ban does not pass for the length of the window", async () =
   expect(run.during(50_000).perSecond).toBeGreaterThan(0.93 * 10);
 });
 
+test("batches that begin late in a window that follows the clock do not make it seem short", async () => {
+  const limited = clockWindow({ limit: 50, perMs: 10_000, firstEndsAt: 10_000, headers: "seconds" });
+  const gate = createGate();
+  const [periods, refusals] = [new Set(), []];
+  gate.on("learned", ({ perMs }) => perMs && periods.add(perMs));
+  const send = async (permit) => {
+    const feedback = limited(performance.now());
+    if (feedback.throttled) refusals.push(performance.now());
+    await sleep(between(500, 900));
+    permit.report(feedback);
+  };
+  for (let batch = 0; batch < 20; batch++) {
+    for (let call = 0; call < 75; call++) void gate.run(send, { retries: 5, countFrom: "arrival" });
+    await advance(43_000);
+  }
+  expect([refusals, [...periods]]).toEqual([[], [10_000]]);
+});
+
+test("a bucket of a minute keeps its period, though its resets come nearer while replies are on their way", async () => {
+  const limited = bucket({ limit: 50, perMs: 60_000, headers: "epoch" });
+  const upstream = (now) => {
+    const reply = limited(now);
+    const [quota] = reply.quotas;
+    return reply.throttled ? reply : { ...reply, quotas: [{ ...quota, resetMs: Math.max(0, quota.resetMs - 4000) }] };
+  };
+  const run = await simulate(upstream, { callers: 30, replyMs: [4000, 5000], ms: 600_000 });
+  expect([run.during(60_000).refused, run.learned[0].perMs]).toEqual([0, 60_000]);
+});
+
+test("an outage after minutes of accepted calls leaves no rate behind", async () => {
+  const upstream = (now) => (now > 90_000 && now < 130_000 ? { throttled: true, waitMs: 2000 } : {});
+  const run = await simulate(upstream, { workers: 4, callers: 10, replyMs: [300, 900], ms: 240_000 });
+  expect(run.during(185_000).perSecond).toBeGreaterThan(0.95 * run.during(10_000, 90_000).perSecond);
+  expect(run.learned).toEqual([]);
+});
+
 describe("learned spacing", () => {
   test.each([
     ["stays", ["10/s"], ["learned spacing"]],
@@ -71,6 +107,19 @@ describe("learned spacing", () => {
     await after.run(() => {});
     await advance(1);
     expect(await learnedBy(after)).toEqual(learned);
+  });
+
+  test("is set anew once its quota proves to have a longer period", async () => {
+    const gate = createGate();
+    const spacedOverMs = [];
+    gate.on("learned", ({ name, perMs }) => name === "learned spacing" && spacedOverMs.push(perMs));
+    for (const resetMs of [10_000, 60_000]) {
+      const quotas = [{ unit: "requests", limit: 600, remaining: 500, resetMs }];
+      await Promise.all([gate.run((permit) => sleep(5000).then(() => permit.report({ quotas }))), advance(6000)]);
+      await gate.run((permit) => permit.report({ throttled: true, waitMs: 1000 }));
+      await advance(10_000);
+    }
+    expect(spacedOverMs).toEqual([10_350, 62_100]);
   });
 
   test("ends when the upstream raises the quota that it was taken from", async () => {

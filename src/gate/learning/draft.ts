@@ -43,8 +43,10 @@ export class Draft {
     this.keepFor(forMs);
   }
 
-  lift(isOver: (limit: Limit) => boolean): void {
-    this.limits = this.limits.filter((limit) => !isOver(limit));
+  lift(isOver: (limit: Limit) => boolean, at = this.now): void {
+    this.limits = this.limits
+      .map((limit) => (isOver(limit) ? { ...limit, until: Math.min(limit.until, at) } : limit))
+      .filter(({ until }) => until > this.now);
   }
 
   /** Pauses every worker, if only for 0 ms, and starts the store's count again. */

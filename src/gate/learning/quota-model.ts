@@ -49,6 +49,7 @@ const UNKNOWN = {
   method: "count",
   capacity: 0,
   periodMs: 0,
+  isUnconfirmed: false,
   until: 0,
   countUntil: 0,
   graceMs: GRACE_MS.first,
@@ -79,8 +80,8 @@ function carriesOver(model: QuotaModel, stated: Statement): boolean {
 }
 
 function afterReset(before: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { periodMs, shortResetMs } = measureWindow(before, stated, before.capacity);
-  const model = shortResetMs === before.shortResetMs ? before : { ...before, shortResetMs };
+  const { periodMs, isUnconfirmed } = measureWindow(before, stated, before.capacity);
+  const model = isUnconfirmed === before.isUnconfirmed ? before : { ...before, isUnconfirmed };
   const endsAt = now + Math.min(stated.resetMs, periodMs);
   if (periodMs !== model.periodMs) {
     const resized = {
@@ -114,8 +115,8 @@ function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaMo
   // A capacity that is not stated is no rate to go by, unless a trial corrects it or a count would waste half of the quota.
   const isUnsized =
     stated.size === 0 && model.window !== "sliding counter" && (periodMs > SHORT_MS || stated.reset === "refill");
-  // Only a count can settle a doubt.
-  if (isUnsized || model.resetCheck.standing === "doubted")
+  // Only a count can settle a doubt, about the period or the resets.
+  if (isUnsized || model.isUnconfirmed || model.resetCheck.standing === "doubted")
     return method === "count" ? model : { ...model, method: "count" };
   if (model.window === "sliding counter" && levelOf(model, stated) >= NEARLY_FULL)
     return { ...model, window: "fixed", method: "count" };
@@ -160,7 +161,7 @@ export function afterStatement(before: QuotaModel | undefined, given: Statement,
     isSame && last.until >= now + keepMs / 2 ? last : { ...last, capacity, resetCheck, graceMs, until: now + keepMs };
   if (reset === "unstated") return afterRemainder(model, stated);
   if (reset === "window" || size === 0) return afterWindow(afterReset(model, stated, now), stated, now);
-  const periodMs = refillMs(stated, model.periodMs || 60_000);
+  const periodMs = refillMs(stated, model.periodMs);
   return model.method === "refill" && periodMs === model.periodMs
     ? model
     : { ...model, method: "refill", periodMs, isDisproved: false };

@@ -91,18 +91,19 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   if (known?.resetCheck.standing === "believed" && model.resetCheck.standing !== "believed") dropRate(draft);
   const isEvicted = (name: string) => name === models[0]?.name && !state.quotas?.some((one) => one.name === name);
   const count = model.method === "rate" && model.countUntil > now ? countOf(model) : undefined;
-  draft.lift(
-    ({ name, kind }) => isEvicted(name) || (name === model.name && kind !== limit?.kind && kind !== count?.kind),
-  );
+  // A count that takes over knows nothing of the calls in flight, so the rate stays for the rest of the window.
+  const keptUntil = model.isUnconfirmed ? model.endsAt : now;
+  draft.lift(({ name }) => isEvicted(name));
+  draft.lift(({ name, kind }) => name === model.name && kind !== limit?.kind && kind !== count?.kind, keptUntil);
   if (count) draft.impose(count, model.countUntil - now);
   if (limit) draft.impose(limit, model.until - now);
 }
 
 function letLapse(draft: Draft, { name, graceMs }: QuotaModel, leftOutAt: number): void {
-  const lapse = <One extends { name: string; until: number }>(one: One) =>
-    one.name === name ? { ...one, until: Math.min(one.until, draft.now + graceMs) } : one;
-  draft.state.quotas = draft.state.quotas?.map((one) => (one.name === name ? lapse({ leftOutAt, ...one }) : one)) ?? [];
-  draft.limits = draft.limits.map(lapse);
+  const at = draft.now + graceMs;
+  const lapse = (one: QuotaModel) => (one.name === name ? { leftOutAt, ...one, until: Math.min(one.until, at) } : one);
+  draft.state.quotas = draft.state.quotas?.map(lapse) ?? [];
+  draft.lift((limit) => limit.name === name, at);
   draft.keepFor(0);
 }
 

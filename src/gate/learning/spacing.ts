@@ -21,15 +21,23 @@ const LONGEST_PERIOD_MS = 65_000;
 /** Spacing keeps a margin under its rate. A quota's size is exact, but the estimate of its period can move much further. */
 const SAME_RATE = { ofAnotherSize: 1.05, ofSameSize: 1.5 };
 
-const isRate = (one: Limit) =>
-  one.unit !== PER_CALL && !isLeased(one) && one.perMs > 0 && one.perMs <= LONGEST_PERIOD_MS;
 const isSpacing = ({ name }: Limit) => name === SPACING;
+const isRate = (one: Limit) =>
+  !isSpacing(one) && one.unit !== PER_CALL && !isLeased(one) && one.perMs > 0 && one.perMs <= LONGEST_PERIOD_MS;
+
+function isFaster(one: Limit, other: Limit): boolean {
+  const most = one.size === other.size ? SAME_RATE.ofSameSize : SAME_RATE.ofAnotherSize;
+  return one.unit === other.unit && one.size * other.perMs > most * other.size * one.perMs;
+}
 
 /** The stated rate whose burst is most likely to have been too large: in requests if any is, and the shortest. */
 export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
   const rank = ({ unit, perMs }: Limit) => perMs + (unit === "requests" ? 0 : LONGEST_PERIOD_MS);
-  const limit =
-    draft.find(SPACING) ?? [...scope.limits, ...draft.limits].filter(isRate).sort((a, b) => rank(a) - rank(b))[0];
+  const [first] = [...scope.limits, ...draft.limits].filter(isRate).sort((a, b) => rank(a) - rank(b));
+  const spacing = draft.find(SPACING);
+  // The quota that it was taken from may since have proved to have a longer period.
+  const isTooFast = spacing && first?.size === spacing.size && isFaster(spacing, first);
+  const limit = spacing && !isTooFast ? spacing : first;
   if (!limit) return undefined;
   const isSpaced = limit.kind === "bucket" && limit.burst <= evenSpacing(limit).burst;
   return { limit, isSpaced, callsPerSecond: limit.unit === "requests" ? (limit.size * 1000) / limit.perMs : undefined };
@@ -39,12 +47,8 @@ export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
 export function isSpacingOutdated(scope: Scope, learned: readonly Limit[]): boolean {
   const spacing = learned.find(isSpacing);
   if (!spacing) return false;
-  const rates = [...scope.limits, ...learned].filter(
-    (one) => one !== spacing && one.unit === spacing.unit && isRate(one),
-  );
-  const isHigher = ({ size, perMs }: Limit) =>
-    size / perMs > (SAME_RATE[size === spacing.size ? "ofSameSize" : "ofAnotherSize"] * spacing.size) / spacing.perMs;
-  return rates.length > 0 && rates.every(isHigher);
+  const rates = [...scope.limits, ...learned].filter((one) => one.unit === spacing.unit && isRate(one));
+  return rates.length > 0 && rates.every((one) => isFaster(one, spacing));
 }
 
 export function dropOutdatedSpacing(draft: Draft, scope: Scope): void {
