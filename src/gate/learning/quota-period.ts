@@ -23,9 +23,11 @@ export function refillMs(stated: Statement, knownMs: number): number {
   // Some vendors round large remainders to thousands. Whatever the rounding, the call itself is missing.
   const grain = size > 5000 && remaining % 1000 === 0 ? 1000 : 1;
   const leastDeficit = deficit === 1 ? 1 : deficit - grain;
-  // A time of day has come nearer while the reply was on its way, which must not count against the usual period.
-  const longestResetMs = resetMs + (believedMs === USUAL_WINDOW_MS ? latencyMs + WAIT_ROUNDING_MS : 0);
-  const longest = leastDeficit > 0 && resetMs > 0 ? (longestResetMs * size) / leastDeficit : Number.POSITIVE_INFINITY;
+  const longestFor = (ms: number) =>
+    leastDeficit > 0 && resetMs > 0 ? (ms * size) / leastDeficit : Number.POSITIVE_INFINITY;
+  // A time of day has come nearer while the reply was on its way, which must not take a belief below the usual period.
+  const mayBeUsual = Math.min(believedMs, longestFor(resetMs + latencyMs + WAIT_ROUNDING_MS)) >= USUAL_WINDOW_MS;
+  const longest = Math.max(longestFor(resetMs), mayBeUsual ? USUAL_WINDOW_MS : 0);
   // A belief that let a call find the bucket empty gets no benefit of the doubt.
   const roundingMs = isRefused && remaining < amount ? 0 : RESET_ROUNDING_MS;
   const shortest = ((resetMs - roundingMs) * size) / Math.min(size, Math.max(0, deficit) + grain);
