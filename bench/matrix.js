@@ -13,6 +13,7 @@ const RATES = [
   rate(180, 60_000, 0.5),
   rate(600, 60_000, 0.15),
 ];
+const MIDDLE_RATES = [rate(25, 5000), rate(100, 10_000), rate(150, 30_000)];
 const AXES = {
   enforcement: ["log", "fixed", "bucket", "sliced"],
   replyMs: [
@@ -25,6 +26,11 @@ const AXES = {
 const PARTIAL_HEADERS = {
   enforcement: [...AXES.enforcement, "counter"],
   says: Object.keys(HEADERS).filter((says) => !AXES.says.includes(says)),
+};
+const MIDDLE_WINDOWS = {
+  share: 0.5,
+  rates: MIDDLE_RATES,
+  axes: { enforcement: ["log", "fixed", "counter"], says: [...AXES.says, "a reset in epoch seconds"] },
 };
 const LONG_WAITS = { says: Object.keys(OVERSTATED) };
 const TOLD = { used: 0.93, refused: 0.015 };
@@ -47,6 +53,8 @@ export const GROUPS = [
   { title: "Nothing; partial headers", given: { told: 0 }, target: UNTOLD, share: 0.3, axes: PARTIAL_HEADERS },
   { title: "The published limit; overstated waits", given: {}, target: TOLD, share: 0.3, axes: LONG_WAITS },
   { title: "Nothing; overstated waits", given: { told: 0 }, target: UNTOLD, share: 0.3, axes: LONG_WAITS },
+  { title: "The published limit; windows of 5–30 s", given: {}, target: TOLD, ...MIDDLE_WINDOWS },
+  { title: "Nothing; windows of 5–30 s", given: { told: 0 }, target: UNTOLD, ...MIDDLE_WINDOWS },
 ];
 
 /** The README's rows. */
@@ -65,8 +73,8 @@ export const HEADLINES = {
   "40/s, and 20% refused at random": { enforcement: "log", limit: 40, perMs: 1000, randomShare: 0.2 },
 };
 
-function cellsOf({ given, share = 1, axes }, random) {
-  let cells = RATES;
+function cellsOf({ given, share = 1, rates = RATES, axes }, random) {
+  let cells = rates;
   for (const [axis, values] of Object.entries({ ...AXES, ...axes }))
     cells = cells.flatMap((cell) => values.map((value) => ({ ...cell, [axis]: value })));
   return cells

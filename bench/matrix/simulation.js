@@ -114,7 +114,7 @@ const DEFAULTS = {
  */
 export async function simulate(given) {
   const cell = { ...DEFAULTS, ...given };
-  const { limit, perMs, replyMs, told, durationMs = perMs > 1000 ? 1_200_000 : 120_000 } = cell;
+  const { limit, perMs, replyMs, told, durationMs = Math.max(120_000, 20 * perMs) } = cell;
   const { callers = Math.max(400, Math.ceil((2 * limit * replyMs[1]) / perMs)) } = cell;
   const { advance, restore } = installVirtualClock(cell.seed);
   try {

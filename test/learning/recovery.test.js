@@ -2,6 +2,7 @@
 // Slow: simulates minutes of traffic.
 import { createGate, memoryStore } from "headgate";
 import { describe, expect, test } from "vitest";
+import { ENFORCEMENTS } from "../../bench/matrix/enforcement.js";
 import { advance, between, simulate, sleep, useVirtualTime } from "./simulation.js";
 import { bucket, clockWindow, fixedWindow, rollingWindow } from "./upstreams.js";
 
@@ -16,6 +17,14 @@ function wrongOnce(upstream, at, figures) {
   return (now) => {
     const reply = upstream(now);
     return now < at ? reply : { ...reply, quotas: [{ ...reply.quotas[0], ...wrong.pop() }] };
+  };
+}
+
+function slidingCounter() {
+  const judge = ENFORCEMENTS.counter({ limit: 100, perMs: 10_000 });
+  return (now) => {
+    const { isAccepted, size, remaining, resetAt } = judge(now);
+    return { throttled: !isAccepted, quotas: [{ unit: "requests", limit: size, remaining, resetMs: resetAt - now }] };
   };
 }
 
@@ -52,6 +61,32 @@ test("the reset of a ban does not pass for the length of the window", async () =
   const upstream = (now) => (now > 10_000 && now < 40_000 ? banned(40_000 - now) : limited(now));
   const run = await simulate(upstream, { replyMs: [300, 900], ms: 90_000 });
   expect(run.during(50_000).perSecond).toBeGreaterThan(0.93 * 10);
+});
+
+test("the reset of a ban leaves the window as it was, though no later call finds the quota unused", async () => {
+  const limited = fixedWindow({ limit: 50, perMs: 10_000, headers: "epoch" });
+  const ban = {
+    throttled: true,
+    waitMs: 20_000,
+    quotas: [{ unit: "requests", limit: 50, remaining: 0, resetMs: 20_000 }],
+  };
+  const bans = [ban];
+  const upstream = (now) => (now > 20_000 && bans.pop()) || limited(now);
+  const run = await simulate(upstream, { replyMs: [2000, 5000], ms: 200_000 });
+  expect(run.during(100_000).perSecond).toBeGreaterThan(0.9 * 5);
+});
+
+test.each([79_000, 120_000])("one reset of %i ms does not lengthen a window of a minute", async (resetMs) => {
+  const upstream = wrongOnce(fixedWindow({ limit: 100, perMs: 60_000, headers: "seconds" }), 180_000, { resetMs });
+  const run = await simulate(upstream, { callers: 30, replyMs: [4000, 8000], ms: 1_200_000 });
+  expect(run.during(300_000).accepted).toBeGreaterThan(0.93 * 1500);
+});
+
+test("a rate that the first refusals taught gives way to the quota that explains them", async () => {
+  const upstream = rollingWindow({ limit: 50, perMs: 10_000, headers: "seconds" });
+  const run = await simulate(upstream, { callers: 75, replyMs: [5000, 15_000], ms: 30_000 });
+  expect(run.refused).toBeGreaterThan(0);
+  expect(run.learned.map(({ name }) => name)).not.toContain("learned rate");
 });
 
 test("batches that begin late in a window that follows the clock do not make it seem short", async () => {
@@ -115,7 +150,8 @@ describe("learned spacing", () => {
     gate.on("learned", ({ name, perMs }) => name === "learned spacing" && spacedOverMs.push(perMs));
     for (const resetMs of [10_000, 60_000]) {
       const quotas = [{ unit: "requests", limit: 600, remaining: 500, resetMs }];
-      await Promise.all([gate.run((permit) => sleep(5000).then(() => permit.report({ quotas }))), advance(6000)]);
+      const slowCall = () => gate.run((permit) => sleep(5000).then(() => permit.report({ quotas })));
+      await Promise.all([slowCall(), slowCall(), advance(12_000)]);
       await gate.run((permit) => permit.report({ throttled: true, waitMs: 1000 }));
       await advance(10_000);
     }
@@ -136,6 +172,29 @@ describe("learned spacing", () => {
     expect(news).toContain("learned spacing");
     expect(run.during(240_000).perSecond).toBeGreaterThan(0.93 * 10);
   });
+});
+
+test.each([
+  ["a bucket", () => bucket({ limit: 10, headers: "exact" }), { remaining: 1, resetMs: 3_600_000 }, 0.93],
+  ["a bucket", () => bucket({ limit: 10, headers: "epoch" }), { remaining: 5, resetMs: 36_000_000 }, 0.93],
+  // It never shows a window unused, so it is counted down from then on.
+  ["a sliding counter", slidingCounter, { remaining: 50, resetMs: 36_000_000 }, 0.45],
+])("%s is not locked by a few resets that are hours too long (%#)", async (_title, limiter, figures, leastUsed) => {
+  const limited = limiter();
+  const upstream = (now) => {
+    const reply = limited(now);
+    return now < 100_000 || now > 103_000 ? reply : { ...reply, quotas: [{ ...reply.quotas[0], ...figures }] };
+  };
+  const run = await simulate(upstream, { callers: 40, ms: 300_000 });
+  expect(run.during(200_000).perSecond).toBeGreaterThan(leastUsed * 10);
+  expect(run.lost).toBe(0);
+});
+
+test("a bucket that takes minutes to give back one call is still used in full", async () => {
+  const upstream = bucket({ limit: 20, perMs: 3_600_000, headers: "exact" });
+  const run = await simulate(upstream, { callers: 2, ms: 7_200_000 });
+  expect(run.accepted).toBeGreaterThanOrEqual(58);
+  expect(run.lost).toBe(0);
 });
 
 describe("a small bucket that refills", () => {

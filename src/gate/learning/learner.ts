@@ -42,7 +42,7 @@ function scopeAcross({ key, scopes }: Route, part: string): Scope | undefined {
 /** Turns what a gate's calls report into pauses and limits for every worker. */
 export class Learner {
   readonly proposals: Proposals;
-  readonly transit = new TransitEstimator();
+  readonly transit = new TransitEstimator((scope) => this.proposals.lastKnown(scope));
   private readonly concurrency: AdaptiveConcurrency;
   private readonly widening: Widening;
   private readonly firstRuns = new FirstRuns();

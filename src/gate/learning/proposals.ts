@@ -41,6 +41,11 @@ export class Proposals {
     return latest && latest.at >= grant.now ? latest.known : grant.learned?.get(scope.id);
   }
 
+  /** What the store last said of a scope, if it has of late. */
+  lastKnown(scope: Scope): Learned | undefined {
+    return this.latest.get(scope.id)?.known;
+  }
+
   add(scope: Scope, grant: Sighting, change: Change): void {
     const proposal = this.open.get(scope.id) ?? { scope, known: this.known(scope, grant), changes: [] };
     this.open.set(scope.id, proposal);

@@ -1,22 +1,18 @@
-// What a stated quota is taken to be, and the limits that follow from that.
+// What a stated quota is taken to be.
 //
 // Counting a remainder down is exact, and sees other clients, but waits for a reply at each reset. Once replies prove
 // too stale for that, the quota is followed as the rate that it implies, and the count goes on only while it is cheap.
 
-import type { Limit } from "../../limits/limit.js";
-import { affordableTransitMs, evenSpacing } from "../../limits/transit.js";
-import { measureWindow, refillMs, type WindowEstimate } from "./quota-period.js";
+import { likelyRoundingMs, measureWindow, refillMs, type WindowEstimate } from "./quota-period.js";
 import { afterSpacedCall, beginTrial, TRIAL_MS, type Trial } from "./quota-trial.js";
 import { checkReset, heededMs, type ResetCheck } from "./reset-check.js";
-import { PROBE_MS } from "./slow-start.js";
 import { callsSince, NEARLY_FULL, RESET_ROUNDING_MS, SHORT_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
 
 export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size">, WindowEstimate {
   /** Its size, or else the most that it has been seen to hold. */
   capacity: number;
   method: "count" | "rate" | "refill";
-  /** When the method or the rate last changed, when the model lapses, and when a count beside its rate does. */
-  since: number;
+  /** When the model lapses, and when a count beside its rate does. */
   until: number;
   countUntil: number;
   /** How long it stands after a reply has left it out, unless another states it again. */
@@ -42,14 +38,15 @@ const CARRY_ERROR = 0.15;
 const MEMORY_MS = 600_000;
 /** A quota that is stated again after it was left out comes only with some replies, and its grace must outlast a hold. */
 const GRACE_MS = { first: 2000, later: 2 * USUAL_RESET_MS };
-/** A stated rate is confirmed once refusals show that the upstream accepts not much more. */
-const CONFIRMING = 0.7;
+/** Each refusal at the end of a window takes back this much of what was taken for rounding. */
+const ROUNDING_STEP_MS = 250;
 
 const UNKNOWN = {
   method: "count",
   capacity: 0,
   periodMs: 0,
   isUnconfirmed: false,
+  outlierUntil: 0,
   until: 0,
   countUntil: 0,
   graceMs: GRACE_MS.first,
@@ -68,6 +65,13 @@ const hasEnded = ({ endsAt }: QuotaModel, { grantedAt }: Statement) => endsAt - 
 /** The share of the quota that the call found. */
 const levelOf = ({ capacity }: QuotaModel, { remaining, amount }: Statement) => (remaining + amount) / capacity;
 
+/** How long a bucket takes to give back what the call took. */
+const shareMs = (periodMs: number, { size, amount }: Statement) => (periodMs * Math.min(amount, size)) / size;
+const isRounded = ({ periodMs, trial }: QuotaModel) => periodMs > SHORT_MS && trial.roundedMs > 0;
+/** Whether the model was in force for a whole window before the call. */
+const hasStood = ({ since, periodMs }: QuotaModel, { grantedAt }: Statement) =>
+  grantedAt >= since + periodMs - RESET_ROUNDING_MS;
+
 /** Whether a window has just opened with about as much used as the gate used of the last one, and that is most of it. */
 function carriesOver(model: QuotaModel, stated: Statement): boolean {
   const hasJustOpened = hasEnded(model, stated) && stated.resetMs >= model.periodMs - RESET_ROUNDING_MS;
@@ -80,20 +84,21 @@ function carriesOver(model: QuotaModel, stated: Statement): boolean {
 }
 
 function afterReset(before: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { periodMs, isUnconfirmed } = measureWindow(before, stated, before.capacity);
-  const model = isUnconfirmed === before.isUnconfirmed ? before : { ...before, isUnconfirmed };
+  const change = measureWindow(before, stated, before.capacity);
+  const model = change ? { ...before, ...change } : before;
+  const { periodMs } = model;
   const endsAt = now + Math.min(stated.resetMs, periodMs);
-  if (periodMs !== model.periodMs) {
+  if (periodMs !== before.periodMs) {
     const resized = {
       ...model,
-      periodMs,
       endsAt,
       since: now,
-      trial: { ...model.trial, ms: TRIAL_MS.first, roundedMs: 0 },
+      trial: { ...model.trial, ms: TRIAL_MS.first, roundedMs: stated.isTrusted ? 0 : likelyRoundingMs(periodMs) },
     };
     // Whether replies are fresh, and for how long the count goes on, depend on the period.
-    const isAnother = Math.abs(periodMs - model.periodMs) > RESET_ROUNDING_MS && model.window !== "sliding counter";
-    return isAnother ? { ...resized, method: "count", isDisproved: false } : resized;
+    if (Math.abs(periodMs - before.periodMs) <= RESET_ROUNDING_MS) return resized;
+    const window = model.window === "rolling" ? "rolling" : "fixed";
+    return { ...resized, method: "count", window, isDisproved: false };
   }
   if (periodMs <= SHORT_MS || !isOfLaterWindow(model, stated)) return model;
   if (model.window !== "fixed") return { ...model, endsAt };
@@ -102,6 +107,16 @@ function afterReset(before: QuotaModel, stated: Statement, now: number): QuotaMo
   const next = { ...model, endsAt, opening: { round: stated.round, sequence: stated.sequence } };
   // A count would wait for the next reset, though a sliding counter has room long before that.
   return carriesOver(model, stated) ? { ...next, window: "sliding counter", method: "rate", countUntil: now } : next;
+}
+
+/** A window that is kept to should not refuse. It is longer than it was taken to be, or it carries calls over. */
+function afterOverdraft(model: QuotaModel, stated: Statement, now: number): QuotaModel {
+  const { method, window, periodMs, trial } = model;
+  if (!stated.isRefused || stated.remaining >= stated.amount || periodMs <= SHORT_MS || !hasStood(model, stated))
+    return model;
+  if (isRounded(model) && stated.resetMs <= RESET_ROUNDING_MS)
+    return { ...model, since: now, trial: { ...trial, roundedMs: Math.max(0, trial.roundedMs - ROUNDING_STEP_MS) } };
+  return method === "rate" && window === "fixed" ? { ...model, window: "sliding counter", countUntil: now } : model;
 }
 
 /** Light use of a short window loses nothing to a count, and keeps its bursts. */
@@ -126,7 +141,8 @@ function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaMo
   const countTo = now + periodMs * (isFixed ? COUNTED_WINDOWS : 1);
   if (method !== "rate") {
     if (!isCountCostly(model, stated)) return model;
-    return { ...model, method: "rate", since: now, countUntil: countTo, trial: beginTrial(stated, now) };
+    const trial = beginTrial(stated, now, model.trial.roundedMs);
+    return { ...model, method: "rate", since: now, countUntil: countTo, trial };
   }
   if (periodMs <= SHORT_MS && !model.isDisproved) {
     const trial = afterSpacedCall(model.trial, model, stated, now);
@@ -140,6 +156,17 @@ function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaMo
 function afterRemainder(model: QuotaModel, stated: Statement): QuotaModel {
   const isCostly = stated.wasHeld && stated.waitedMs >= stated.resetMs && levelOf(model, stated) >= NEARLY_FULL;
   return isCostly && !model.isDisproved && model.periodMs === 0 ? { ...model, isDisproved: true } : model;
+}
+
+/** Only the holds of a count are tested, so a bucket that would keep a call waiting for over a minute is counted down. */
+function afterRefill(model: QuotaModel, stated: Statement): QuotaModel {
+  const periodMs = refillMs(stated, model.periodMs);
+  const isSamePeriod = periodMs === model.periodMs;
+  // Calls differ in cost, and a small one must not undo what a large one has shown.
+  const wasSlow = isSamePeriod && model.method === "count" && periodMs > USUAL_RESET_MS;
+  const isSlow = wasSlow || shareMs(periodMs, stated) > USUAL_RESET_MS;
+  const method = isSlow && !stated.isTrusted ? "count" : "refill";
+  return isSamePeriod && method === model.method ? model : { ...model, method, periodMs, isDisproved: false };
 }
 
 /** Returns the same model if the statement brings nothing new. */
@@ -160,11 +187,16 @@ export function afterStatement(before: QuotaModel | undefined, given: Statement,
   const model =
     isSame && last.until >= now + keepMs / 2 ? last : { ...last, capacity, resetCheck, graceMs, until: now + keepMs };
   if (reset === "unstated") return afterRemainder(model, stated);
-  if (reset === "window" || size === 0) return afterWindow(afterReset(model, stated, now), stated, now);
-  const periodMs = refillMs(stated, model.periodMs);
-  return model.method === "refill" && periodMs === model.periodMs
-    ? model
-    : { ...model, method: "refill", periodMs, isDisproved: false };
+  if (reset === "refill" && size > 0) return afterRefill(model, stated);
+  return afterWindow(afterOverdraft(afterReset(model, stated, now), stated, now), stated, now);
+}
+
+/** How long to count the statement's remainder down before one call reads it again. */
+export function countedMs(model: QuotaModel, stated: Statement): number {
+  const { periodMs, trial, resetCheck } = model;
+  if (stated.reset === "refill" && stated.size > 0) return Math.max(USUAL_RESET_MS, shareMs(periodMs, stated));
+  const resetMs = heededMs(resetCheck, stated.resetMs, stated.remaining < stated.amount);
+  return isRounded(model) && hasStood(model, stated) ? Math.min(resetMs, periodMs - trial.roundedMs) : resetMs;
 }
 
 /** Whether the statement's reset replaces an earlier one. Resets are rounded up, so a window may end before its own. */
@@ -172,41 +204,4 @@ export function putsOffReset(model: QuotaModel, stated: Statement): boolean {
   if (model.periodMs <= SHORT_MS) return model.method === "rate";
   const isNextWindow = isOfLaterWindow(model, stated) && hasEnded(model, stated);
   return (model.window !== "fixed" || isNextWindow) && stated.resetMs <= USUAL_RESET_MS;
-}
-
-/** The rate that the quota implies, for calls that each take `amount` of it. */
-export function callsPerSecond({ capacity, periodMs, trial }: QuotaModel, amount: number): number {
-  return (1000 * capacity) / amount / (periodMs - trial.roundedMs);
-}
-
-export function countOf({ name, unit, size }: QuotaModel): Limit {
-  return { kind: "quota", name, unit, size, burst: 0, perMs: 0, transitMs: PROBE_MS };
-}
-
-/**
- * The limit that enforces a model. There is none if it is disproved, or if one of the gate's own may be the same limit.
- * `acceptedRate` is what refusals have shown the upstream to accept, in calls a second.
- */
-export function limitOf(
-  model: QuotaModel,
-  own: readonly Limit[],
-  acceptedRate = Number.POSITIVE_INFINITY,
-): Limit | undefined {
-  const { name, unit, capacity: size, method, isDisproved } = model;
-  const perMs = model.periodMs - model.trial.roundedMs;
-  if (isDisproved) return undefined;
-  if (method === "count") return countOf(model);
-  if (method === "rate" && model.window === "sliding counter") return evenSpacing({ name, unit, size, perMs }, true);
-  const isCovered = (limit: Limit) =>
-    limit.unit === unit &&
-    limit.kind !== "budget" &&
-    limit.size * (perMs - RESET_ROUNDING_MS) <= size * limit.perMs &&
-    limit.perMs > 0;
-  const isConfirmed = callsPerSecond(model, 1) > CONFIRMING * acceptedRate;
-  if (method === "rate" && own.some(isCovered) && !isConfirmed) return undefined;
-  if (method === "rate" && perMs <= SHORT_MS) return evenSpacing({ name, unit, size, perMs }, true);
-  const shape =
-    method === "refill" ? ({ kind: "bucket", burst: size } as const) : ({ kind: "slidingWindow", burst: 0 } as const);
-  const limit = { ...shape, name, unit, size, perMs };
-  return { ...limit, transitMs: affordableTransitMs(limit) };
 }

@@ -6,14 +6,20 @@ import { RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.j
 export interface WindowEstimate {
   /** The length of the window, or the time that the quota takes to refill. */
   periodMs: number;
+  /** When the period, or the way in which it is followed, last changed. */
+  since: number;
   /** When the present window ends at the latest. */
   endsAt: number;
   /** A call has found the quota unused with a short reset, and no reset since has confirmed the period. */
   isUnconfirmed: boolean;
+  /** One reply has stated a much longer reset, which lasts until this time. */
+  outlierUntil: number;
 }
 
 /** A reset under this share of the period does not confirm it. */
 const CONFIRMING = 0.75;
+/** Most windows of more than a few seconds are a multiple of this. */
+const ROUND_WINDOW_MS = 5000;
 
 /** How long a quota takes to refill from empty. Rounding leaves a range, and a belief within it stands. */
 export function refillMs(stated: Statement, knownMs: number): number {
@@ -38,24 +44,37 @@ export function refillMs(stated: Statement, knownMs: number): number {
 /**
  * A window is as long as its longest reset, but a wrong one must not stand for good. A call that finds the quota unused
  * may have come late in a window that follows the clock, so its short reset counts only if the last window ended about then too.
+ * Returns what changes, if anything does.
  */
 export function measureWindow(
   known: WindowEstimate,
   stated: Statement,
   capacity: number,
-): Omit<WindowEstimate, "endsAt"> {
-  const { periodMs, endsAt } = known;
-  const { size, remaining, amount, grantedAt, latencyMs } = stated;
+): Partial<WindowEstimate> | undefined {
+  const { periodMs, since, endsAt, isUnconfirmed, outlierUntil } = known;
+  const { size, remaining, amount, grantedAt, latencyMs, isRefused } = stated;
   // A reset that reads 0 has been rounded down, from a second at most.
   const resetMs = stated.resetMs || 1000;
   const measured = { periodMs: resetMs, isUnconfirmed: false };
-  // Only a reply from early in a window can show that it is very long.
-  const isLonger = stated.resetMs > periodMs && (resetMs <= USUAL_RESET_MS || remaining >= size / 2);
-  if (periodMs === 0 || isLonger) return measured;
+  if (periodMs === 0) return measured;
+  // Only a reply from early in a window can show that it is very long, and a refusal may state the end of a ban.
+  if (stated.resetMs > periodMs && !isRefused && (resetMs <= USUAL_RESET_MS || remaining >= size / 2)) {
+    // Once a period has outlasted its own window, it takes two replies to lengthen it by much.
+    const isSettled = grantedAt > since + periodMs + RESET_ROUNDING_MS;
+    const isOutlier = isSettled && resetMs > periodMs + WAIT_ROUNDING_MS && grantedAt >= outlierUntil;
+    return isOutlier ? { outlierUntil: grantedAt + resetMs } : measured;
+  }
   if (resetMs >= Math.min(CONFIRMING * periodMs, periodMs - RESET_ROUNDING_MS))
-    return { periodMs, isUnconfirmed: false };
+    return isUnconfirmed ? { isUnconfirmed: false } : undefined;
   const endsLaterByMs = grantedAt + latencyMs + resetMs - endsAt;
   const isAnotherWindow = grantedAt >= endsAt || endsLaterByMs < -2 * RESET_ROUNDING_MS;
-  if (remaining + amount < capacity || !isAnotherWindow) return known;
-  return endsLaterByMs < periodMs / 2 ? measured : { periodMs, isUnconfirmed: true };
+  if (remaining + amount < capacity || !isAnotherWindow) return undefined;
+  if (endsLaterByMs < periodMs / 2) return measured;
+  return isUnconfirmed ? undefined : { isUnconfirmed: true };
+}
+
+/** A reset that is a time of day makes a window look up to a second longer, and few windows last 6, 11 or 31 s. */
+export function likelyRoundingMs(periodMs: number): number {
+  const overMs = periodMs % ROUND_WINDOW_MS;
+  return overMs <= WAIT_ROUNDING_MS && periodMs > ROUND_WINDOW_MS && periodMs < USUAL_WINDOW_MS ? overMs : 0;
 }

@@ -6,7 +6,7 @@ import { callsSince, type Place, RESET_ROUNDING_MS, type Statement } from "./sta
 /** Runs from a call since which the quota has not run low. For `ms` beyond a period, that may be chance. */
 export interface Trial extends Place {
   ms: number;
-  /** How much of the period has proved to be rounding. */
+  /** How much of the period is taken to be rounding. */
   roundedMs: number;
 }
 

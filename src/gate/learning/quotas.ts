@@ -9,7 +9,8 @@ import type { Feedback } from "../types.js";
 import { stopMsOf } from "./backoff.js";
 import type { Draft } from "./draft.js";
 import type { Proposals } from "./proposals.js";
-import { afterStatement, callsPerSecond, countOf, limitOf, putsOffReset, type QuotaModel } from "./quota-model.js";
+import { callsPerSecond, countOf, limitOf } from "./quota-limits.js";
+import { afterStatement, countedMs, putsOffReset, type QuotaModel } from "./quota-model.js";
 import { beginTrial } from "./quota-trial.js";
 import type { ReportedCall } from "./reported-call.js";
 import { DISBELIEVED_RESET_MS, heededMs } from "./reset-check.js";
@@ -49,11 +50,9 @@ function impliedWaitMs(call: ReportedCall, source: Stated, model: QuotaModel | u
 function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean): Statement | undefined {
   const { unit, remaining, limit, refills } = stated;
   const [amount, size] = [call.cost[unit], limit ?? 0];
-  let resetMs = stated.resetMs ?? UNSTATED_RESET_MS;
+  const resetMs = stated.resetMs ?? UNSTATED_RESET_MS;
   if (typeof remaining !== "number" || typeof amount !== "number") return undefined;
   if (Math.max(remaining, size) > LARGEST || resetMs > LONGEST_PAUSE_MS) return undefined;
-  // An empty bucket holds a call only until its share has come back.
-  if (refills && size && remaining < amount) resetMs = Math.min(resetMs, (believedMs(call, stated) * size) / amount);
   const reset = typeof stated.resetMs !== "number" ? "unstated" : refills ? "refill" : "window";
   const { scope, grant, latencyMs, waitedMs } = call;
   const place = { grantedAt: grant.now, ...placeOf(grant.learned?.get(scope.id)) };
@@ -97,6 +96,11 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   draft.lift(({ name, kind }) => name === model.name && kind !== limit?.kind && kind !== count?.kind, keptUntil);
   if (count) draft.impose(count, model.countUntil - now);
   if (limit) draft.impose(limit, model.until - now);
+  // The refusals that led to a lower rate most likely came from this quota, unless a limit of the gate's own kept to it.
+  const rate = callsPerSecond(model, 1);
+  const wasKept = scope.limits.some(({ unit, size, perMs }) => unit === "requests" && (size * 1000) / perMs <= rate);
+  if (model.method === "rate" && model.unit === "requests" && draft.news.has(model.name) && !wasKept)
+    dropRate(draft, rate);
 }
 
 function letLapse(draft: Draft, { name, graceMs }: QuotaModel, leftOutAt: number): void {
@@ -143,11 +147,11 @@ export function followQuotas(
     if (model.isDisproved || (model.method === "rate" && model.countUntil <= now)) continue;
     // With no reset to wait for, only a lower rate can stop the refusals.
     isSpent ||= remaining < amount && statement.reset !== "unstated";
-    const resetMs = heededMs(model.resetCheck, statement.resetMs, remaining < amount);
+    const resetMs = countedMs(model, statement);
     const limit = model.method === "refill" ? limitOf(model, []) : undefined;
     charges.observe(scope, limit ?? countOf(model), {
       remaining,
-      resetMs: remaining < amount ? Math.min(resetMs, believedMs(call, stated)) : resetMs,
+      resetMs: remaining < amount || stated.refills ? Math.min(resetMs, believedMs(call, stated)) : resetMs,
       putsOffReset: known !== undefined && putsOffReset(known, { ...statement, resetMs }),
     });
     // A nearly full bucket says little of its period. Were calls kept on it, too long a guess would never be put right.

@@ -1,3 +1,5 @@
+import type { Limit } from "../../limits/limit.js";
+import type { Learned, Scope } from "../../stores/contract.js";
 import type { Route } from "../options/rules.js";
 
 const LONG_BOUND_MS = 1000;
@@ -30,16 +32,19 @@ export class TransitEstimator {
   /** The calls that this worker has sent since it was last idle. */
   spellCalls = 0;
 
+  constructor(private readonly lastLearned: (scope: Scope) => Learned | undefined) {}
+
   /** `reportMs` is how long a reply may take to become known to the store. */
   msFor(route: Route, now: number, reportMs = 0): number {
     const coldMs = Math.max(this.coldMs(now), this.coldUntil - now);
     const meanMs = (this.meanMs ?? LONG_BOUND_MS) + reportMs;
     const isStalled = now < this.nearUntil && meanMs <= LONGEST_STALL_MS;
-    const isAffordable = route.scopes.every(({ limits }) =>
-      limits.every(({ kind, transitMs, perMs }) => {
-        if (kind === "ramp" || transitMs === 0 || meanMs <= transitMs * WORTH_WAITING) return true;
-        return isStalled && kind !== "bucket" && meanMs <= perMs * STALL_SHARE;
-      }),
+    const canAfford = ({ kind, transitMs, perMs }: Limit) => {
+      if (kind === "ramp" || transitMs === 0 || meanMs <= transitMs * WORTH_WAITING) return true;
+      return isStalled && kind !== "bucket" && meanMs <= perMs * STALL_SHARE;
+    };
+    const isAffordable = route.scopes.every(
+      (scope) => scope.limits.every(canAfford) && (this.lastLearned(scope)?.limits.every(canAfford) ?? true),
     );
     return isAffordable && (isStalled || now - this.answeredAt <= RECENT_MS) ? LONG_BOUND_MS : coldMs;
   }
