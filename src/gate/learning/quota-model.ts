@@ -83,6 +83,11 @@ function carriesOver(model: QuotaModel, stated: Statement): boolean {
   );
 }
 
+/** A count would wait for the next reset, though a sliding counter has room long before that. */
+function asSlidingCounter(model: QuotaModel, now: number): QuotaModel {
+  return { ...model, window: "sliding counter", method: "rate", since: now, countUntil: now };
+}
+
 function afterReset(before: QuotaModel, stated: Statement, now: number): QuotaModel {
   const change = measureWindow(before, stated, before.capacity);
   const model = change ? { ...before, ...change } : before;
@@ -105,8 +110,7 @@ function afterReset(before: QuotaModel, stated: Statement, now: number): QuotaMo
   if (endsAt - Math.min(now, model.endsAt) <= periodMs / 2)
     return { ...model, endsAt, window: "rolling", countUntil: model.since + periodMs };
   const next = { ...model, endsAt, opening: { round: stated.round, sequence: stated.sequence } };
-  // A count would wait for the next reset, though a sliding counter has room long before that.
-  return carriesOver(model, stated) ? { ...next, window: "sliding counter", method: "rate", countUntil: now } : next;
+  return carriesOver(model, stated) ? asSlidingCounter(next, now) : next;
 }
 
 /** A window that is kept to should not refuse. It is longer than it was taken to be, or it carries calls over. */
@@ -116,7 +120,7 @@ function afterOverdraft(model: QuotaModel, stated: Statement, now: number): Quot
     return model;
   if (isRounded(model) && stated.resetMs <= RESET_ROUNDING_MS)
     return { ...model, since: now, trial: { ...trial, roundedMs: Math.max(0, trial.roundedMs - ROUNDING_STEP_MS) } };
-  return method === "rate" && window === "fixed" ? { ...model, window: "sliding counter", countUntil: now } : model;
+  return method === "rate" && window === "fixed" ? asSlidingCounter(model, now) : model;
 }
 
 /** Light use of a short window loses nothing to a count, and keeps its bursts. */
@@ -133,23 +137,22 @@ function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaMo
   // Only a count can settle a doubt, about the period or the resets.
   if (isUnsized || model.isUnconfirmed || model.resetCheck.standing === "doubted")
     return method === "count" ? model : { ...model, method: "count" };
-  if (model.window === "sliding counter" && levelOf(model, stated) >= NEARLY_FULL)
+  if (model.window === "sliding counter" && hasStood(model, stated) && levelOf(model, stated) >= NEARLY_FULL)
     return { ...model, window: "fixed", method: "count" };
-  // A fixed window has one reset a period, and its quickest reply will do. Any other is counted only until the rate,
-  // which knows nothing of what was used before it, has seen a whole window.
-  const isFixed = periodMs > SHORT_MS && model.window === "fixed";
-  const countTo = now + periodMs * (isFixed ? COUNTED_WINDOWS : 1);
   if (method !== "rate") {
     if (!isCountCostly(model, stated)) return model;
+    // The rate knows nothing of what was used before it, so the count goes on until the rate has seen a whole window.
     const trial = beginTrial(stated, now, model.trial.roundedMs);
-    return { ...model, method: "rate", since: now, countUntil: countTo, trial };
+    return { ...model, method: "rate", since: now, countUntil: now + periodMs, trial };
   }
   if (periodMs <= SHORT_MS && !model.isDisproved) {
     const trial = afterSpacedCall(model.trial, model, stated, now);
     return trial === model.trial ? model : { ...model, trial: trial ?? model.trial, isDisproved: !trial };
   }
-  const isRenewed = isFixed && !isCountCostly(model, stated) && countTo - countUntil > periodMs / 2;
-  return isRenewed ? { ...model, countUntil: countTo } : model;
+  // A fixed window has one reset a period, so its quickest reply will do. A refusal is quick however slow the rest are.
+  const isFresh = periodMs > SHORT_MS && model.window === "fixed" && !stated.isRefused && !isCountCostly(model, stated);
+  const countTo = now + COUNTED_WINDOWS * periodMs;
+  return isFresh && countTo - countUntil > periodMs / 2 ? { ...model, countUntil: countTo } : model;
 }
 
 /** With no reset there is no rate to go by, so the count ends once it has held a call while the quota filled up. */

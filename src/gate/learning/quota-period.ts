@@ -68,7 +68,7 @@ export function measureWindow(
     return isUnconfirmed ? { isUnconfirmed: false } : undefined;
   const endsLaterByMs = grantedAt + latencyMs + resetMs - endsAt;
   const isAnotherWindow = grantedAt >= endsAt || endsLaterByMs < -2 * RESET_ROUNDING_MS;
-  if (remaining + amount < capacity || !isAnotherWindow) return undefined;
+  if (remaining + amount < capacity || !isAnotherWindow || grantedAt < since) return undefined;
   if (endsLaterByMs < periodMs / 2) return measured;
   return isUnconfirmed ? undefined : { isUnconfirmed: true };
 }

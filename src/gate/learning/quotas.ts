@@ -90,10 +90,10 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   if (known?.resetCheck.standing === "believed" && model.resetCheck.standing !== "believed") dropRate(draft);
   const isEvicted = (name: string) => name === models[0]?.name && !state.quotas?.some((one) => one.name === name);
   const count = model.method === "rate" && model.countUntil > now ? countOf(model) : undefined;
-  // A count that takes over knows nothing of the calls in flight, so the rate stays for the rest of the window.
-  const keptUntil = model.isUnconfirmed ? model.endsAt : now;
-  draft.lift(({ name }) => isEvicted(name));
-  draft.lift(({ name, kind }) => name === model.name && kind !== limit?.kind && kind !== count?.kind, keptUntil);
+  const isReplaced = ({ name, kind }: Limit) => name === model.name && kind !== limit?.kind && kind !== count?.kind;
+  draft.lift((one) => isEvicted(one.name) || (isReplaced(one) && one.kind === "quota"));
+  // A limit that takes over knows nothing of the calls in flight, so a rate that still holds stays to the window's end.
+  draft.lift(isReplaced, model.periodMs === known?.periodMs ? model.endsAt : now);
   if (count) draft.impose(count, model.countUntil - now);
   if (limit) draft.impose(limit, model.until - now);
   // The refusals that led to a lower rate most likely came from this quota, unless a limit of the gate's own kept to it.
