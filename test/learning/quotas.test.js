@@ -129,6 +129,23 @@ describe("a quota that refills", () => {
     expect(run.accepted).toBe(1000);
   });
 
+  test.each([[[5, 50]], [[3000, 9000]]])("leaves room for another client, behind replies of %j ms", async (replyMs) => {
+    const upstream = bucket({ limit: 100, perMs: 60_000, headers: "exact" });
+    const run = await simulate(upstream, { unseen: { calls: 3, everyMs: 4700 }, replyMs, ms: 600_000 });
+    const settled = run.during(120_000);
+    expect(settled.refused).toBe(0);
+    expect(settled.perSecond).toBeGreaterThan(0.97 * (100 / 60 - 3 / 4.7));
+  });
+
+  test("is not overdrawn again and again when the upstream counts more tokens than a call states", async () => {
+    const limited = bucket({ limit: 30_000, perMs: 60_000, unit: "tokens", headers: "exact" });
+    const upstream = (now) => limited(now, { tokens: 1300 });
+    const run = await simulate(upstream, { cost: { tokens: 1000 }, replyMs: [2000, 9000], ms: 600_000 });
+    const settled = run.during(120_000);
+    expect(settled.refused).toBe(0);
+    expect(settled.accepted * 1300).toBeGreaterThan(0.97 * 8 * 30_000);
+  });
+
   test("is followed when only its rate of refill changes", async () => {
     const limit = (now) => (now > 60_000 && now < 120_000 ? 2 : 4);
     const run = await simulate(bucket({ limit, burst: 80, headers: "exact" }), { ms: 180_000 });

@@ -4,10 +4,12 @@ import type { Limit } from "../../limits/limit.js";
 import { affordableTransitMs, evenSpacing } from "../../limits/transit.js";
 import type { QuotaModel } from "./quota-model.js";
 import { PROBE_MS } from "./slow-start.js";
-import { RESET_ROUNDING_MS, SHORT_MS } from "./statement.js";
+import { RESET_ROUNDING_MS, SHORT_MS, type Statement } from "./statement.js";
 
 /** A stated rate is confirmed once refusals show that the upstream accepts not much more. */
 const CONFIRMING = 0.7;
+/** The share of a bucket that is left for use that the gate cannot see. */
+const HEADROOM = 0.1;
 
 /** The rate that the quota implies, for calls that each take `amount` of it. */
 export function callsPerSecond({ capacity, periodMs, trial }: QuotaModel, amount: number): number {
@@ -44,4 +46,13 @@ export function limitOf(
     method === "refill" ? ({ kind: "bucket", burst: size } as const) : ({ kind: "slidingWindow", burst: 0 } as const);
   const limit = { ...shape, name, unit, size, perMs };
   return { ...limit, transitMs: affordableTransitMs(limit) };
+}
+
+/** How much of a stated remainder the gate may use. */
+export function usableOf({ method, keepsHeadroom, periodMs }: QuotaModel, stated: Statement): number {
+  const { size, remaining, amount, latencyMs } = stated;
+  if (method !== "refill" || !keepsHeadroom) return remaining;
+  const headroom = Math.min(Math.max(HEADROOM * size, 2 * amount), Math.max(0, size - 2 * amount) / 2);
+  // What has refilled since the call has most likely been taken, though a very late reply must not hold back a full bucket.
+  return remaining - headroom - Math.min(latencyMs / periodMs, 0.5) * size;
 }

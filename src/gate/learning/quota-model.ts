@@ -27,10 +27,13 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size">, W
   resetCheck: ResetCheck;
   /** The quota has proved to come back sooner than the gate can tell from its replies. */
   isDisproved: boolean;
+  /** The bucket has refused a call: another client draws on it too, or calls take more of it than they state. */
+  keepsHeadroom?: boolean;
 }
 
-/** A reply is fresh if it took less than this share of the window. */
+/** A reply is fresh if it took less than this share of the window, and stale if it took more than that. */
 const FRESH = 0.04;
+const STALE = 0.2;
 /** A count outlasts the last fresh reply by this many windows, so that one slow window does not end it. */
 const COUNTED_WINDOWS = 2.5;
 /** A sliding counter has given back this share of itself, at most, by the time of a window's first reply. */
@@ -120,7 +123,9 @@ function afterOverdraft(model: QuotaModel, stated: Statement, now: number): Quot
     return model;
   if (isRounded(model) && stated.resetMs <= RESET_ROUNDING_MS)
     return { ...model, since: now, trial: { ...trial, roundedMs: Math.max(0, trial.roundedMs - ROUNDING_STEP_MS) } };
-  return method === "rate" && window === "fixed" ? asSlidingCounter(model, now) : model;
+  if (method !== "rate" || window !== "fixed") return model;
+  // Any window is full again after the pause, so only a later one can show that this is wrong.
+  return { ...asSlidingCounter(model, now), since: now + Math.min(stated.resetMs, periodMs) };
 }
 
 /** Light use of a short window loses nothing to a count, and keeps its bursts. */
@@ -139,19 +144,21 @@ function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaMo
     return method === "count" ? model : { ...model, method: "count" };
   if (model.window === "sliding counter" && hasStood(model, stated) && levelOf(model, stated) >= NEARLY_FULL)
     return { ...model, window: "fixed", method: "count" };
+  // A fixed window has one reset a period, and its quickest reply will do. Otherwise the count goes on only until the
+  // rate, which knows nothing of what was used before it, has seen a whole window.
+  const isWorthCounting = periodMs > SHORT_MS && model.window === "fixed" && stated.latencyMs < STALE * periodMs;
+  const countTo = now + periodMs * (isWorthCounting ? COUNTED_WINDOWS : 1);
   if (method !== "rate") {
     if (!isCountCostly(model, stated)) return model;
-    // The rate knows nothing of what was used before it, so the count goes on until the rate has seen a whole window.
     const trial = beginTrial(stated, now, model.trial.roundedMs);
-    return { ...model, method: "rate", since: now, countUntil: now + periodMs, trial };
+    return { ...model, method: "rate", since: now, countUntil: countTo, trial };
   }
   if (periodMs <= SHORT_MS && !model.isDisproved) {
     const trial = afterSpacedCall(model.trial, model, stated, now);
     return trial === model.trial ? model : { ...model, trial: trial ?? model.trial, isDisproved: !trial };
   }
-  // A fixed window has one reset a period, so its quickest reply will do. A refusal is quick however slow the rest are.
-  const isFresh = periodMs > SHORT_MS && model.window === "fixed" && !stated.isRefused && !isCountCostly(model, stated);
-  const countTo = now + COUNTED_WINDOWS * periodMs;
+  // A refusal is quick however slow the other replies are.
+  const isFresh = isWorthCounting && !stated.isRefused && !isCountCostly(model, stated);
   return isFresh && countTo - countUntil > periodMs / 2 ? { ...model, countUntil: countTo } : model;
 }
 
@@ -162,7 +169,9 @@ function afterRemainder(model: QuotaModel, stated: Statement): QuotaModel {
 }
 
 /** Only the holds of a count are tested, so a bucket that would keep a call waiting for over a minute is counted down. */
-function afterRefill(model: QuotaModel, stated: Statement): QuotaModel {
+function afterRefill(before: QuotaModel, stated: Statement): QuotaModel {
+  const isEmptied = stated.isRefused && stated.remaining < 2 * stated.amount;
+  const model = isEmptied && !before.keepsHeadroom ? { ...before, keepsHeadroom: true } : before;
   const periodMs = refillMs(stated, model.periodMs);
   const isSamePeriod = periodMs === model.periodMs;
   // Calls differ in cost, and a small one must not undo what a large one has shown.

@@ -9,7 +9,7 @@ import type { Feedback } from "../types.js";
 import { stopMsOf } from "./backoff.js";
 import type { Draft } from "./draft.js";
 import type { Proposals } from "./proposals.js";
-import { callsPerSecond, countOf, limitOf } from "./quota-limits.js";
+import { callsPerSecond, countOf, limitOf, usableOf } from "./quota-limits.js";
 import { afterStatement, countedMs, putsOffReset, type QuotaModel } from "./quota-model.js";
 import { beginTrial } from "./quota-trial.js";
 import type { ReportedCall } from "./reported-call.js";
@@ -150,7 +150,7 @@ export function followQuotas(
     const resetMs = countedMs(model, statement);
     const limit = model.method === "refill" ? limitOf(model, []) : undefined;
     charges.observe(scope, limit ?? countOf(model), {
-      remaining,
+      remaining: usableOf(model, statement),
       resetMs: remaining < amount || stated.refills ? Math.min(resetMs, believedMs(call, stated)) : resetMs,
       putsOffReset: known !== undefined && putsOffReset(known, { ...statement, resetMs }),
     });
