@@ -43,6 +43,18 @@ test.each([
   expect([settled.refused, lost]).toEqual([0, 0]);
 });
 
+test("a remainder with no reset does not hold back evenly spaced calls", () => {
+  const says = ({ isAccepted, remaining }) =>
+    isAccepted ? [["x-ratelimit-remaining-requests", String(remaining)]] : [];
+  const cell = { limit: 50, perMs: 10_000, enforcement: "log", limits: ["300/min"], says, callers: 300 };
+  return expectRun({ ...cell, durationMs: 600_000 }, 0.93, 0.015);
+});
+
+test("a bucket that states a short reset whenever it is full is not overrun after every pause", () => {
+  const cell = perSecond(15, "bucket", { burst: 50, says: "a reset in epoch seconds", told: 0, durationMs: 240_000 });
+  return expectRun(cell, 0.65, 0.03);
+});
+
 test.each([
   perSecond(3, "log", { says: "a quota on half of the replies", replyMs: [2000, 9000] }),
   perMinute(180, "log", { says: "a quota on half of the replies" }),

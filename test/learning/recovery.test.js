@@ -107,6 +107,24 @@ test("batches that begin late in a window that follows the clock do not make it 
   expect([refusals, [...periods]]).toEqual([[], [10_000]]);
 });
 
+test("a sliding counter is found again by each batch, wherever in a window it begins", async () => {
+  const limited = slidingCounter();
+  const gate = createGate({ limits: ["100/10s"] });
+  const seconds = [];
+  void (async () => {
+    while (seconds.length < 6) {
+      const start = performance.now();
+      const send = (permit) => sleep(20).then(() => permit.report(limited(performance.now())));
+      await Promise.all(Array.from({ length: 2000 }, () => gate.run(send, { retries: 5, countFrom: "arrival" })));
+      seconds.push((performance.now() - start) / 1000);
+      await sleep(between(70_000, 130_000));
+    }
+  })();
+  await advance(3_000_000);
+  expect(seconds).toHaveLength(6);
+  expect(Math.max(...seconds)).toBeLessThan(260);
+});
+
 test("a bucket of a minute keeps its period, though its resets come nearer while replies are on their way", async () => {
   const limited = bucket({ limit: 50, perMs: 60_000, headers: "epoch" });
   const upstream = (now) => {

@@ -14,10 +14,13 @@ export interface WindowEstimate {
   isUnconfirmed: boolean;
   /** One reply has stated a much longer reset, which lasts until this time. */
   outlierUntil: number;
+  /** It is not shortened again before this, since a bucket states a short reset whenever it is full. */
+  keptUntil: number;
 }
 
 /** A reset under this share of the period does not confirm it. */
 const CONFIRMING = 0.75;
+const KEPT_MS = 3_600_000;
 /** Most windows of more than a few seconds are a multiple of this. */
 const ROUND_WINDOW_MS = 5000;
 
@@ -51,7 +54,7 @@ export function measureWindow(
   stated: Statement,
   capacity: number,
 ): Partial<WindowEstimate> | undefined {
-  const { periodMs, since, endsAt, isUnconfirmed, outlierUntil } = known;
+  const { periodMs, since, endsAt, isUnconfirmed, outlierUntil, keptUntil } = known;
   const { size, remaining, amount, grantedAt, latencyMs, isRefused } = stated;
   // A reset that reads 0 has been rounded down, from a second at most.
   const resetMs = stated.resetMs || 1000;
@@ -68,8 +71,8 @@ export function measureWindow(
     return isUnconfirmed ? { isUnconfirmed: false } : undefined;
   const endsLaterByMs = grantedAt + latencyMs + resetMs - endsAt;
   const isAnotherWindow = grantedAt >= endsAt || endsLaterByMs < -2 * RESET_ROUNDING_MS;
-  if (remaining + amount < capacity || !isAnotherWindow || grantedAt < since) return undefined;
-  if (endsLaterByMs < periodMs / 2) return measured;
+  if (remaining + amount < capacity || !isAnotherWindow || grantedAt < Math.max(since, keptUntil)) return undefined;
+  if (endsLaterByMs < periodMs / 2) return { ...measured, keptUntil: grantedAt + KEPT_MS };
   return isUnconfirmed ? undefined : { isUnconfirmed: true };
 }
 

@@ -10,10 +10,12 @@ import { stopMsOf } from "./backoff.js";
 import type { Draft } from "./draft.js";
 import type { Proposals } from "./proposals.js";
 import { callsPerSecond, countOf, limitOf, usableOf } from "./quota-limits.js";
-import { afterStatement, countedMs, putsOffReset, type QuotaModel } from "./quota-model.js";
+import { afterStatement, countedMs, type QuotaModel } from "./quota-model.js";
 import { beginTrial } from "./quota-trial.js";
+import { putsOffReset } from "./quota-window.js";
 import type { ReportedCall } from "./reported-call.js";
 import { DISBELIEVED_RESET_MS, heededMs } from "./reset-check.js";
+import { isSpacing } from "./spacing.js";
 import { isProbe, type LearnerState, placeOf, stateOf } from "./state.js";
 import { NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
 import { dropRate, hurryFrom } from "./throttling.js";
@@ -57,7 +59,8 @@ function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean): St
   const { scope, grant, latencyMs, waitedMs } = call;
   const place = { grantedAt: grant.now, ...placeOf(grant.learned?.get(scope.id)) };
   const name = nameOf(stated);
-  const ofCall = { amount, waitedMs, wasHeld: call.heldBy === name, latencyMs, ...place };
+  const isSpaced = grant.learned?.get(scope.id)?.limits.some((one) => isSpacing(one) && one.unit === unit) ?? false;
+  const ofCall = { amount, waitedMs, wasHeld: call.heldBy === name, isSpaced, latencyMs, ...place };
   const isOwnPerSecond = scope.limits.some(
     (one) => one.unit === unit && one.size === size && one.perMs === DISBELIEVED_RESET_MS,
   );

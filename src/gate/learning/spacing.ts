@@ -21,7 +21,7 @@ const LONGEST_PERIOD_MS = 65_000;
 /** Spacing keeps a margin under its rate. A quota's size is exact, but the estimate of its period can move much further. */
 const SAME_RATE = { ofAnotherSize: 1.05, ofSameSize: 1.5 };
 
-const isSpacing = ({ name }: Limit) => name === SPACING;
+export const isSpacing = ({ name }: Limit) => name === SPACING;
 const isRate = (one: Limit) =>
   !isSpacing(one) && one.unit !== PER_CALL && !isLeased(one) && one.perMs > 0 && one.perMs <= LONGEST_PERIOD_MS;
 

@@ -26,6 +26,8 @@ export interface Statement extends Place {
   amount: number;
   waitedMs: number;
   wasHeld: boolean;
+  /** Calls were spaced evenly at a stated rate, which keeps a rolling window nearly empty. */
+  isSpaced: boolean;
   latencyMs: number;
   isRefused: boolean;
   /** The stop that the call probed, or 0. */
