@@ -107,6 +107,23 @@ test("batches that begin late in a window that follows the clock do not make it 
   expect([refusals, [...periods]]).toEqual([[], [10_000]]);
 });
 
+test("batches that begin late in such a window do not overdraw it behind slow replies", async () => {
+  const limited = clockWindow({ limit: 60, perMs: 60_000, firstEndsAt: 50_000, headers: "seconds" });
+  const gate = createGate();
+  const refusedAt = [];
+  const send = async (permit) => {
+    const feedback = limited(performance.now());
+    if (feedback.throttled) refusedAt.push(performance.now());
+    await sleep(feedback.throttled ? 20 : between(5000, 15_000));
+    permit.report(feedback);
+  };
+  for (let batch = 0; batch < 18; batch++) {
+    for (let call = 0; call < 90; call++) void gate.run(send, { retries: 5, countFrom: "arrival" });
+    await advance(106_000);
+  }
+  expect(refusedAt.filter((at) => at > 10_000)).toEqual([]);
+});
+
 test("a sliding counter is found again by each batch, wherever in a window it begins", async () => {
   const limited = slidingCounter();
   const gate = createGate({ limits: ["100/10s"] });

@@ -1,7 +1,7 @@
 // Estimates a quota's period from the resets that replies state.
 
 import { USUAL_WINDOW_MS, WAIT_ROUNDING_MS } from "./backoff.js";
-import { RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { RESET_ROUNDING_MS, SHORT_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
 
 export interface WindowEstimate {
   /** The length of the window, or the time that the quota takes to refill. */
@@ -73,7 +73,8 @@ export function measureWindow(
   const isAnotherWindow = grantedAt >= endsAt || endsLaterByMs < -2 * RESET_ROUNDING_MS;
   if (remaining + amount < capacity || !isAnotherWindow || grantedAt < Math.max(since, keptUntil)) return undefined;
   if (endsLaterByMs < periodMs / 2) return { ...measured, keptUntil: grantedAt + KEPT_MS };
-  return isUnconfirmed ? undefined : { isUnconfirmed: true };
+  // A doubt gives up the rate, and a batch behind slow replies can then overdraw, so it takes a very short reset.
+  return isUnconfirmed || resetMs > SHORT_MS ? undefined : { isUnconfirmed: true };
 }
 
 /** A reset that is a time of day makes a window look up to a second longer, and few windows last 6, 11 or 31 s. */
