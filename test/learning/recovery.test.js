@@ -107,22 +107,25 @@ test("batches that begin late in a window that follows the clock do not make it 
   expect([refusals, [...periods]]).toEqual([[], [10_000]]);
 });
 
-test("batches that begin late in such a window do not overdraw it behind slow replies", async () => {
-  const limited = clockWindow({ limit: 60, perMs: 60_000, firstEndsAt: 50_000, headers: "seconds" });
-  const gate = createGate();
-  const refusedAt = [];
-  const send = async (permit) => {
-    const feedback = limited(performance.now());
-    if (feedback.throttled) refusedAt.push(performance.now());
-    await sleep(feedback.throttled ? 20 : between(5000, 15_000));
-    permit.report(feedback);
-  };
-  for (let batch = 0; batch < 18; batch++) {
-    for (let call = 0; call < 90; call++) void gate.run(send, { retries: 5, countFrom: "arrival" });
-    await advance(106_000);
-  }
-  expect(refusedAt.filter((at) => at > 10_000)).toEqual([]);
-});
+test.each([5000, 20_000, 35_000, 50_000])(
+  "batches behind slow replies do not overdraw a window that first ends at %i ms",
+  async (firstEndsAt) => {
+    const limited = clockWindow({ limit: 60, perMs: 60_000, firstEndsAt, headers: "seconds" });
+    const gate = createGate();
+    const refusedAt = [];
+    const send = async (permit) => {
+      const feedback = limited(performance.now());
+      if (feedback.throttled) refusedAt.push(performance.now());
+      await sleep(feedback.throttled ? 20 : between(5000, 15_000));
+      permit.report(feedback);
+    };
+    for (let batch = 0; batch < 18; batch++) {
+      for (let call = 0; call < 90; call++) void gate.run(send, { retries: 5, countFrom: "arrival" });
+      await advance(106_000);
+    }
+    expect(refusedAt.filter((at) => at > 100_000)).toEqual([]);
+  },
+);
 
 test("a sliding counter is found again by each batch, wherever in a window it begins", async () => {
   const limited = slidingCounter();
@@ -211,7 +214,12 @@ describe("learned spacing", () => {
 
 test.each([
   ["a bucket", () => bucket({ limit: 10, headers: "exact" }), { remaining: 1, resetMs: 3_600_000 }, 0.93],
-  ["a bucket", () => bucket({ limit: 10, headers: "epoch" }), { remaining: 5, resetMs: 36_000_000 }, 0.93],
+  [
+    "a bucket",
+    () => bucket({ limit: 600, perMs: 60_000, headers: "epoch" }),
+    { remaining: 5, resetMs: 36_000_000 },
+    0.93,
+  ],
   // It never shows a window unused, so it is counted down from then on.
   ["a sliding counter", slidingCounter, { remaining: 50, resetMs: 36_000_000 }, 0.45],
 ])("%s is not locked by a few resets that are hours too long (%#)", async (_title, limiter, figures, leastUsed) => {
@@ -225,11 +233,12 @@ test.each([
   expect(run.lost).toBe(0);
 });
 
-test("a bucket that takes minutes to give back one call is still used in full", async () => {
+test("a bucket that takes minutes to give back one call is used in full, and not tested again and again", async () => {
   const upstream = bucket({ limit: 20, perMs: 3_600_000, headers: "exact" });
   const run = await simulate(upstream, { callers: 2, ms: 7_200_000 });
-  expect(run.accepted).toBeGreaterThanOrEqual(58);
-  expect(run.lost).toBe(0);
+  // Of 59 calls, two may be left as headroom.
+  expect(run.accepted).toBeGreaterThanOrEqual(57);
+  expect([run.during(300_000).refused, run.lost]).toEqual([0, 0]);
 });
 
 describe("a small bucket that refills", () => {

@@ -49,10 +49,11 @@ export function limitOf(
 }
 
 /** How much of a stated remainder the gate may use. */
-export function usableOf({ method, keepsHeadroom, periodMs }: QuotaModel, stated: Statement): number {
-  const { size, remaining, amount, latencyMs } = stated;
-  if (method !== "refill" || !keepsHeadroom) return remaining;
-  const headroom = Math.min(Math.max(HEADROOM * size, 2 * amount), Math.max(0, size - 2 * amount) / 2);
+export function usableOf({ method, headroomUntil, periodMs }: QuotaModel, stated: Statement): number {
+  const { size, remaining, amount, grantedAt, latencyMs } = stated;
+  // A bucket of only two or three calls would overflow while they wait for headroom.
+  if (method !== "refill" || grantedAt >= headroomUntil || size < 4 * amount) return remaining;
+  const headroom = Math.min(Math.max(HEADROOM * size, 2 * amount), size / 4);
   // What has refilled since the call has most likely been taken, though a very late reply must not hold back a full bucket.
   return remaining - headroom - Math.min(latencyMs / periodMs, 0.5) * size;
 }

@@ -4,7 +4,7 @@ import { refillMs, type WindowEstimate } from "./quota-period.js";
 import { beginTrial, TRIAL_MS, type Trial } from "./quota-trial.js";
 import { afterWindow, levelOf, longestResetMs } from "./quota-window.js";
 import { checkReset, heededMs, type ResetCheck } from "./reset-check.js";
-import { NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { HOLD_GROWTH, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
 
 export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size">, WindowEstimate {
   /** Its size, or else the most that it has been seen to hold. */
@@ -25,11 +25,14 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size">, W
   resetCheck: ResetCheck;
   /** The quota has proved to come back sooner than the gate can tell from its replies. */
   isDisproved: boolean;
-  /** The bucket has refused a call: another client draws on it too, or calls take more of it than they state. */
-  keepsHeadroom?: boolean;
+  /** How long a bucket says that it takes to refill. Its period is as much of that as is believed. */
+  statedMs: number;
+  /** The bucket has lately refused a call: another client draws on it too, or calls take more of it than they state. */
+  headroomUntil: number;
 }
 
 const MEMORY_MS = 600_000;
+const HEADROOM_MS = 300_000;
 /** A quota that is stated again after it was left out comes only with some replies, and its grace must outlast a hold. */
 const GRACE_MS = { first: 2000, later: 2 * USUAL_RESET_MS };
 
@@ -37,11 +40,13 @@ const UNKNOWN = {
   method: "count",
   capacity: 0,
   periodMs: 0,
+  statedMs: 0,
   isUnconfirmed: false,
   outlierUntil: 0,
   keptUntil: 0,
   until: 0,
   countUntil: 0,
+  headroomUntil: 0,
   graceMs: GRACE_MS.first,
   endsAt: 0,
   opening: { round: 0, sequence: 0 },
@@ -49,9 +54,6 @@ const UNKNOWN = {
   isDisproved: false,
   resetCheck: { standing: "believed" },
 } as const;
-
-/** How long a bucket takes to give back what the call took. */
-const shareMs = (periodMs: number, { size, amount }: Statement) => (periodMs * Math.min(amount, size)) / size;
 
 /**
  * With no reset there is no rate to go by, so the count ends once it has held a call in vain: while the quota filled up,
@@ -63,17 +65,20 @@ function afterRemainder(model: QuotaModel, stated: Statement): QuotaModel {
   return isCostly && !model.isDisproved && model.periodMs === 0 ? { ...model, isDisproved: true } : model;
 }
 
-/** Only the holds of a count are tested, so a bucket that would keep a call waiting for over a minute is counted down. */
-function afterRefill(before: QuotaModel, stated: Statement): QuotaModel {
-  const isEmptied = stated.isRefused && stated.remaining < 2 * stated.amount;
-  const model = isEmptied && !before.keepsHeadroom ? { ...before, keepsHeadroom: true } : before;
-  const periodMs = refillMs(stated, model.periodMs);
-  const isSamePeriod = periodMs === model.periodMs;
-  // Calls differ in cost, and a small one must not undo what a large one has shown.
-  const wasSlow = isSamePeriod && model.method === "count" && periodMs > USUAL_RESET_MS;
-  const isSlow = wasSlow || shareMs(periodMs, stated) > USUAL_RESET_MS;
-  const method = isSlow && !stated.isTrusted ? "count" : "refill";
-  return isSamePeriod && method === model.method ? model : { ...model, method, periodMs, isDisproved: false };
+/** A bucket holds a call for a minute at most, and for longer only as later replies go on stating a slow refill. */
+function afterRefill(model: QuotaModel, stated: Statement, now: number): QuotaModel {
+  const { size, remaining, amount, grantedAt } = stated;
+  const statedMs = refillMs(stated, model.statedMs);
+  const since = statedMs > 2 * model.statedMs ? now : model.since;
+  const holdMs = Math.max(USUAL_RESET_MS, HOLD_GROWTH * (grantedAt - since));
+  const longestMs = stated.isTrusted ? statedMs : Math.ceil((holdMs * size) / Math.min(amount, size));
+  // Each change is a write to the store, so the bound moves in doublings.
+  const periodMs = Math.min(statedMs, longestMs >= Math.min(statedMs, 2 * model.periodMs) ? longestMs : model.periodMs);
+  const isEmptied = stated.isRefused && remaining < 2 * amount;
+  const isSame = statedMs === model.statedMs && periodMs === model.periodMs && model.method === "refill";
+  if (isSame && !isEmptied) return model;
+  const headroomUntil = isEmptied ? now + HEADROOM_MS : model.headroomUntil;
+  return { ...model, method: "refill", statedMs, periodMs, since, headroomUntil, isDisproved: false };
 }
 
 /** Returns the same model if the statement brings nothing new. */
@@ -94,13 +99,12 @@ export function afterStatement(before: QuotaModel | undefined, given: Statement,
   const model =
     isSame && last.until >= now + keepMs / 2 ? last : { ...last, capacity, resetCheck, graceMs, until: now + keepMs };
   if (reset === "unstated") return afterRemainder(model, stated);
-  if (reset === "refill" && size > 0) return afterRefill(model, stated);
+  if (reset === "refill" && size > 0) return afterRefill(model, stated, now);
   return afterWindow(model, stated, now);
 }
 
 /** How long to count the statement's remainder down before one call reads it again. */
 export function countedMs(model: QuotaModel, stated: Statement): number {
-  const { reset, size, resetMs, remaining, amount } = stated;
-  if (reset === "refill" && size > 0) return Math.max(USUAL_RESET_MS, shareMs(model.periodMs, stated));
+  const { resetMs, remaining, amount } = stated;
   return Math.min(heededMs(model.resetCheck, resetMs, remaining < amount), longestResetMs(model, stated));
 }

@@ -17,7 +17,7 @@ import type { ReportedCall } from "./reported-call.js";
 import { DISBELIEVED_RESET_MS, heededMs } from "./reset-check.js";
 import { isSpacing } from "./spacing.js";
 import { isProbe, type LearnerState, placeOf, stateOf } from "./state.js";
-import { NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { HOLD_GROWTH, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
 import { dropRate, hurryFrom } from "./throttling.js";
 
 type Stated = Required<Feedback>["quotas"][number];
@@ -26,8 +26,6 @@ const MOST_QUOTAS = 8;
 const LARGEST = 1e15;
 /** With no reset stated, look again after this long. */
 const UNSTATED_RESET_MS = 1000;
-/** Each probe of a long hold may use one of a call's tries, and four must outlast a day, since a doubt can use two. */
-const HOLD_GROWTH = 11;
 
 /** The size is in the name, since one upstream can state several quotas of one unit. */
 const nameOf = ({ unit, limit }: Stated) => `learned ${unit}${limit ? ` ${limit}` : ""}`;
@@ -154,7 +152,7 @@ export function followQuotas(
     const limit = model.method === "refill" ? limitOf(model, []) : undefined;
     charges.observe(scope, limit ?? countOf(model), {
       remaining: usableOf(model, statement),
-      resetMs: remaining < amount || stated.refills ? Math.min(resetMs, believedMs(call, stated)) : resetMs,
+      resetMs: remaining < amount ? Math.min(resetMs, believedMs(call, stated)) : resetMs,
       putsOffReset: known !== undefined && putsOffReset(known, { ...statement, resetMs }),
     });
     // A nearly full bucket says little of its period. Were calls kept on it, too long a guess would never be put right.

@@ -46,3 +46,5 @@ export const SHORT_MS = 3000;
 export const USUAL_RESET_MS = USUAL_WINDOW_MS + RESET_ROUNDING_MS;
 /** A quota that is this full holds nobody back, and may have stopped filling. */
 export const NEARLY_FULL = 0.75;
+/** Each probe of a long hold may use one of a call's tries, and four must outlast a day, since a doubt can use two. */
+export const HOLD_GROWTH = 11;
