@@ -214,12 +214,8 @@ describe("learned spacing", () => {
 
 test.each([
   ["a bucket", () => bucket({ limit: 10, headers: "exact" }), { remaining: 1, resetMs: 3_600_000 }, 0.93],
-  [
-    "a bucket",
-    () => bucket({ limit: 600, perMs: 60_000, headers: "epoch" }),
-    { remaining: 5, resetMs: 36_000_000 },
-    0.93,
-  ],
+  // Its rounded resets cannot show how fast it refills.
+  ["a bucket", () => bucket({ limit: 10, headers: "epoch" }), { remaining: 5, resetMs: 36_000_000 }, 0.55],
   // It never shows a window unused, so it is counted down from then on.
   ["a sliding counter", slidingCounter, { remaining: 50, resetMs: 36_000_000 }, 0.45],
 ])("%s is not locked by a few resets that are hours too long (%#)", async (_title, limiter, figures, leastUsed) => {
