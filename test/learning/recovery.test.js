@@ -20,6 +20,54 @@ function wrongOnce(upstream, at, figures) {
   };
 }
 
+/** The upstream, with these figures in every quota that it states between two times. */
+function wrongDuring(upstream, from, to, figures) {
+  return (now) => {
+    const reply = upstream(now);
+    return now < from || now > to ? reply : { ...reply, quotas: [{ ...reply.quotas[0], ...figures }] };
+  };
+}
+
+/** Sends `calls` calls at once, and resolves with the seconds that they took. `replyMsOf` is given each reply. */
+async function sendBatch(gate, calls, upstream, replyMsOf) {
+  const start = performance.now();
+  const send = async (permit) => {
+    const feedback = upstream(performance.now());
+    await sleep(replyMsOf(feedback));
+    permit.report(feedback);
+  };
+  await Promise.all(Array.from({ length: calls }, () => gate.run(send, { retries: 5, countFrom: "arrival" })));
+  return (performance.now() - start) / 1000;
+}
+
+/** Starts a batch every `everyMs`, and resolves with the times of the refusals. */
+async function refusalsOfBatches(gate, upstream, { batches, calls, everyMs, replyMs }) {
+  const refusedAt = [];
+  const replyMsOf = ({ throttled }) => {
+    if (throttled) refusedAt.push(performance.now());
+    return throttled ? 20 : between(...replyMs);
+  };
+  for (let batch = 0; batch < batches; batch++) {
+    void sendBatch(gate, calls, upstream, replyMsOf);
+    await advance(everyMs);
+  }
+  return refusedAt;
+}
+
+/** Runs batches one after another for `ms`, resting between them, and resolves with the seconds that each took. */
+async function secondsOfBatches({ batches, restMs, ms }, send) {
+  const seconds = [];
+  void (async () => {
+    while (seconds.length < batches) {
+      seconds.push(await send());
+      await sleep(between(...restMs));
+    }
+  })();
+  await advance(ms);
+  expect(seconds).toHaveLength(batches);
+  return seconds;
+}
+
 function slidingCounter() {
   const judge = ENFORCEMENTS.counter({ limit: 100, perMs: 10_000 });
   return (now) => {
@@ -82,6 +130,25 @@ test.each([79_000, 120_000])("one reset of %i ms does not lengthen a window of a
   expect(run.during(300_000).accepted).toBeGreaterThan(0.93 * 1500);
 });
 
+test.each([
+  ["a sliding counter", slidingCounter, [1, 30], 45_000],
+  ["a rolling window", () => rollingWindow({ limit: 100, perMs: 10_000, headers: "seconds" }), [1000, 3000], 20_000],
+])(
+  "a first reset that is too long is withdrawn, though %s is never found unused again",
+  async (_title, limiter, replyMs, resetMs) => {
+    const run = await simulate(wrongOnce(limiter(), 0, { resetMs }), { replyMs, ms: 200_000 });
+    expect(run.during(100_000).perSecond).toBeGreaterThan(0.93 * 10);
+    expect(run.lost).toBe(0);
+  },
+);
+
+test("a window of a second is found again after a spell of resets that are too long", async () => {
+  const limited = clockWindow({ limit: 10, perMs: 1000, firstEndsAt: 500, headers: "epoch" });
+  const upstream = wrongDuring(limited, 30_000, 33_000, { resetMs: 10_000 });
+  const run = await simulate(upstream, { callers: 120, replyMs: [2000, 9000], ms: 200_000 });
+  expect(run.during(100_000).perSecond).toBeGreaterThan(0.9 * 10);
+});
+
 test("a rate that the first refusals taught gives way to the quota that explains them", async () => {
   const upstream = rollingWindow({ limit: 50, perMs: 10_000, headers: "seconds" });
   const run = await simulate(upstream, { callers: 75, replyMs: [5000, 15_000], ms: 30_000 });
@@ -92,18 +159,10 @@ test("a rate that the first refusals taught gives way to the quota that explains
 test("batches that begin late in a window that follows the clock do not make it seem short", async () => {
   const limited = clockWindow({ limit: 50, perMs: 10_000, firstEndsAt: 10_000, headers: "seconds" });
   const gate = createGate();
-  const [periods, refusals] = [new Set(), []];
+  const periods = new Set();
   gate.on("learned", ({ perMs }) => perMs && periods.add(perMs));
-  const send = async (permit) => {
-    const feedback = limited(performance.now());
-    if (feedback.throttled) refusals.push(performance.now());
-    await sleep(between(500, 900));
-    permit.report(feedback);
-  };
-  for (let batch = 0; batch < 20; batch++) {
-    for (let call = 0; call < 75; call++) void gate.run(send, { retries: 5, countFrom: "arrival" });
-    await advance(43_000);
-  }
+  const load = { batches: 20, calls: 75, everyMs: 43_000, replyMs: [500, 900] };
+  const refusals = await refusalsOfBatches(gate, limited, load);
   expect([refusals, [...periods]]).toEqual([[], [10_000]]);
 });
 
@@ -111,18 +170,8 @@ test.each([5000, 20_000, 35_000, 50_000])(
   "batches behind slow replies do not overdraw a window that first ends at %i ms",
   async (firstEndsAt) => {
     const limited = clockWindow({ limit: 60, perMs: 60_000, firstEndsAt, headers: "seconds" });
-    const gate = createGate();
-    const refusedAt = [];
-    const send = async (permit) => {
-      const feedback = limited(performance.now());
-      if (feedback.throttled) refusedAt.push(performance.now());
-      await sleep(feedback.throttled ? 20 : between(5000, 15_000));
-      permit.report(feedback);
-    };
-    for (let batch = 0; batch < 18; batch++) {
-      for (let call = 0; call < 90; call++) void gate.run(send, { retries: 5, countFrom: "arrival" });
-      await advance(106_000);
-    }
+    const load = { batches: 18, calls: 90, everyMs: 106_000, replyMs: [5000, 15_000] };
+    const refusedAt = await refusalsOfBatches(createGate(), limited, load);
     expect(refusedAt.filter((at) => at > 100_000)).toEqual([]);
   },
 );
@@ -130,18 +179,8 @@ test.each([5000, 20_000, 35_000, 50_000])(
 test("a sliding counter is found again by each batch, wherever in a window it begins", async () => {
   const limited = slidingCounter();
   const gate = createGate({ limits: ["100/10s"] });
-  const seconds = [];
-  void (async () => {
-    while (seconds.length < 6) {
-      const start = performance.now();
-      const send = (permit) => sleep(20).then(() => permit.report(limited(performance.now())));
-      await Promise.all(Array.from({ length: 2000 }, () => gate.run(send, { retries: 5, countFrom: "arrival" })));
-      seconds.push((performance.now() - start) / 1000);
-      await sleep(between(70_000, 130_000));
-    }
-  })();
-  await advance(3_000_000);
-  expect(seconds).toHaveLength(6);
+  const load = { batches: 6, restMs: [70_000, 130_000], ms: 3_000_000 };
+  const seconds = await secondsOfBatches(load, () => sendBatch(gate, 2000, limited, () => 20));
   expect(Math.max(...seconds)).toBeLessThan(260);
 });
 
@@ -216,15 +255,9 @@ test.each([
   ["a bucket", () => bucket({ limit: 10, headers: "exact" }), { remaining: 1, resetMs: 3_600_000 }, 0.93],
   // Its rounded resets cannot show how fast it refills.
   ["a bucket", () => bucket({ limit: 10, headers: "epoch" }), { remaining: 5, resetMs: 36_000_000 }, 0.55],
-  // It never shows a window unused, so it is counted down from then on.
-  ["a sliding counter", slidingCounter, { remaining: 50, resetMs: 36_000_000 }, 0.45],
+  ["a sliding counter", slidingCounter, { remaining: 50, resetMs: 36_000_000 }, 0.93],
 ])("%s is not locked by a few resets that are hours too long (%#)", async (_title, limiter, figures, leastUsed) => {
-  const limited = limiter();
-  const upstream = (now) => {
-    const reply = limited(now);
-    return now < 100_000 || now > 103_000 ? reply : { ...reply, quotas: [{ ...reply.quotas[0], ...figures }] };
-  };
-  const run = await simulate(upstream, { callers: 40, ms: 300_000 });
+  const run = await simulate(wrongDuring(limiter(), 100_000, 103_000, figures), { callers: 40, ms: 300_000 });
   expect(run.during(200_000).perSecond).toBeGreaterThan(leastUsed * 10);
   expect(run.lost).toBe(0);
 });
@@ -256,23 +289,13 @@ test("the time between two batches does not count towards the rate, though a dai
   const limited = rollingWindow({ limit: 5, perMs: 1000 });
   const gate = createGate();
   let remaining = 100_000;
-  const send = async (permit) => {
-    const { throttled } = limited(performance.now());
-    const quotas = [{ unit: "requests", limit: 100_000, remaining: --remaining, resetMs: 80_000_000 }];
-    await sleep(throttled ? 20 : 100);
-    permit.report({ throttled, quotas });
-  };
-  const seconds = [];
-  void (async () => {
-    while (seconds.length < 4) {
-      const start = performance.now();
-      await Promise.all(Array.from({ length: 100 }, () => gate.run(send, { retries: 5, countFrom: "arrival" })));
-      seconds.push((performance.now() - start) / 1000);
-      await sleep(300_000);
-    }
-  })();
-  await advance(2_000_000);
-  expect(seconds).toHaveLength(4);
+  const upstream = (now) => ({
+    throttled: limited(now).throttled,
+    quotas: [{ unit: "requests", limit: 100_000, remaining: --remaining, resetMs: 80_000_000 }],
+  });
+  const replyMsOf = ({ throttled }) => (throttled ? 20 : 100);
+  const load = { batches: 4, restMs: [300_000, 300_000], ms: 2_000_000 };
+  const seconds = await secondsOfBatches(load, () => sendBatch(gate, 100, upstream, replyMsOf));
   expect(Math.max(...seconds)).toBeLessThan(30);
 });
 

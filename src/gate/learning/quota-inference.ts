@@ -1,14 +1,12 @@
 // Works out what a stated quota is: a window, a bucket that refills, or a bare remainder.
 
 import type { QuotaModel } from "./quota-model.js";
-import { refillMs } from "./quota-period.js";
-import { beginTrial, TRIAL_MS } from "./quota-trial.js";
+import { afterRefill } from "./quota-refill.js";
 import { afterWindow, levelOf, longestResetMs } from "./quota-window.js";
 import { checkReset, heededMs } from "./reset-check.js";
-import { HOLD_GROWTH, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { NEARLY_FULL, placeAt, type Statement, USUAL_RESET_MS } from "./statement.js";
 
 const MEMORY_MS = 600_000;
-const HEADROOM_MS = 300_000;
 /** A quota that is stated again after it was left out comes only with some replies, and its grace must outlast a hold. */
 const GRACE_MS = { first: 2000, later: 2 * USUAL_RESET_MS };
 
@@ -17,15 +15,12 @@ const UNKNOWN = {
   capacity: 0,
   periodMs: 0,
   statedMs: 0,
-  isUnconfirmed: false,
-  outlierUntil: 0,
-  keptUntil: 0,
   until: 0,
   countUntil: 0,
   headroomUntil: 0,
   graceMs: GRACE_MS.first,
   endsAt: 0,
-  opening: { round: 0, sequence: 0 },
+  hasRunLow: false,
   window: "fixed",
   isDisproved: false,
   resetCheck: { standing: "believed" },
@@ -41,22 +36,6 @@ function afterRemainder(model: QuotaModel, stated: Statement): QuotaModel {
   return isCostly && !model.isDisproved && model.periodMs === 0 ? { ...model, isDisproved: true } : model;
 }
 
-/** A bucket holds a call for a minute at most, and for longer only as later replies go on stating a slow refill. */
-function afterRefill(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { size, remaining, amount, grantedAt } = stated;
-  const statedMs = refillMs(stated, model.statedMs);
-  const since = statedMs > 2 * model.statedMs ? now : model.since;
-  const holdMs = Math.max(USUAL_RESET_MS, HOLD_GROWTH * (grantedAt - since));
-  const longestMs = stated.isTrusted ? statedMs : Math.ceil((holdMs * size) / Math.min(amount, size));
-  // Each change is a write to the store, so the bound moves in doublings.
-  const periodMs = Math.min(statedMs, longestMs >= Math.min(statedMs, 2 * model.periodMs) ? longestMs : model.periodMs);
-  const isEmptied = stated.isRefused && remaining < 2 * amount;
-  const isSame = statedMs === model.statedMs && periodMs === model.periodMs && model.method === "refill";
-  if (isSame && !isEmptied) return model;
-  const headroomUntil = isEmptied ? now + HEADROOM_MS : model.headroomUntil;
-  return { ...model, method: "refill", statedMs, periodMs, since, headroomUntil, isDisproved: false };
-}
-
 /** Returns the same model if the statement brings nothing new. */
 export function afterStatement(before: QuotaModel | undefined, given: Statement, now: number): QuotaModel {
   const resetCheck = checkReset(before?.resetCheck ?? UNKNOWN.resetCheck, given, now);
@@ -65,9 +44,9 @@ export function afterStatement(before: QuotaModel | undefined, given: Statement,
   const known = (before?.resetCheck.standing === "wrong") === (resetCheck.standing === "wrong") ? before : undefined;
   const { name, unit, size, resetMs, reset } = stated;
   const keepMs = Math.max(MEMORY_MS, 2 * resetMs);
-  const last: QuotaModel = known ?? { ...UNKNOWN, name, unit, size, since: now, trial: beginTrial(stated, now) };
+  const last: QuotaModel = known ?? { ...UNKNOWN, name, unit, size, since: now, mark: placeAt(stated, now) };
   // Once a window has run low at its rate, one wild remainder must not raise that.
-  const seen = last.trial.ms === TRIAL_MS.later ? 0 : stated.remaining + stated.amount;
+  const seen = last.hasRunLow ? 0 : stated.remaining + stated.amount;
   const capacity = size || Math.max(last.capacity, seen, 1);
   // Replies come out of order, so only that of a later call shows that the quota has come back.
   const graceMs = stated.grantedAt > (last.leftOutAt ?? Number.POSITIVE_INFINITY) ? GRACE_MS.later : last.graceMs;

@@ -4,16 +4,14 @@ import type { Limit } from "../../limits/limit.js";
 import { affordableTransitMs, evenSpacing } from "../../limits/transit.js";
 import type { QuotaModel } from "./quota-model.js";
 import { PROBE_MS } from "./slow-start.js";
-import { RESET_ROUNDING_MS, SHORT_MS, type Statement } from "./statement.js";
+import { RESET_ROUNDING_MS, SHORT_MS } from "./statement.js";
 
 /** A stated rate is confirmed once refusals show that the upstream accepts not much more. */
 const CONFIRMING = 0.7;
-/** The share of a bucket that is left for use that the gate cannot see. */
-const HEADROOM = 0.1;
 
 /** The rate that the quota implies, for calls that each take `amount` of it. */
-export function callsPerSecond({ capacity, periodMs, trial }: QuotaModel, amount: number): number {
-  return (1000 * capacity) / amount / (periodMs - trial.roundedMs);
+export function callsPerSecond({ capacity, periodMs }: QuotaModel, amount: number): number {
+  return (1000 * capacity) / amount / periodMs;
 }
 
 export function countOf({ name, unit, size }: QuotaModel): Limit {
@@ -29,8 +27,7 @@ export function limitOf(
   own: readonly Limit[],
   acceptedRate = Number.POSITIVE_INFINITY,
 ): Limit | undefined {
-  const { name, unit, capacity: size, method, isDisproved } = model;
-  const perMs = model.periodMs - model.trial.roundedMs;
+  const { name, unit, capacity: size, periodMs: perMs, method, isDisproved } = model;
   if (isDisproved) return undefined;
   if (method === "count") return countOf(model);
   if (method === "rate" && model.window === "sliding counter") return evenSpacing({ name, unit, size, perMs }, true);
@@ -46,14 +43,4 @@ export function limitOf(
     method === "refill" ? ({ kind: "bucket", burst: size } as const) : ({ kind: "slidingWindow", burst: 0 } as const);
   const limit = { ...shape, name, unit, size, perMs };
   return { ...limit, transitMs: affordableTransitMs(limit) };
-}
-
-/** How much of a stated remainder the gate may use. */
-export function usableOf({ method, headroomUntil, periodMs }: QuotaModel, stated: Statement): number {
-  const { size, remaining, amount, grantedAt, latencyMs } = stated;
-  // A bucket of only two or three calls would overflow while they wait for headroom.
-  if (method !== "refill" || grantedAt >= headroomUntil || size < 4 * amount) return remaining;
-  const headroom = Math.min(Math.max(HEADROOM * size, 2 * amount), size / 4);
-  // What has refilled since the call has most likely been taken, though a very late reply must not hold back a full bucket.
-  return remaining - headroom - Math.min(latencyMs / periodMs, 0.5) * size;
 }

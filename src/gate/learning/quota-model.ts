@@ -1,13 +1,17 @@
-import type { WindowEstimate } from "./quota-period.js";
-import type { Trial } from "./quota-trial.js";
+import type { LongestReset } from "./quota-period.js";
 import type { ResetCheck } from "./reset-check.js";
-import type { Statement } from "./statement.js";
+import type { Place, Statement } from "./statement.js";
 
 /** What a stated quota is taken to be. */
-export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size">, WindowEstimate {
+export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** Its size, or else the most that it has been seen to hold. */
   capacity: number;
   method: "count" | "rate" | "refill";
+  /** The length of its window, or the time that it takes to refill: as replies state it, and as it is believed. */
+  statedMs: number;
+  periodMs: number;
+  /** When the period, or the method, last changed. */
+  since: number;
   /** When the model lapses, and when a count beside its rate does. */
   until: number;
   countUntil: number;
@@ -15,16 +19,17 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size">, W
   graceMs: number;
   /** When the first call was granted whose reply left it out. */
   leftOutAt?: number;
-  /** The first call that was seen in the present window. */
-  opening: Pick<Statement, "round" | "sequence">;
+  longestReset?: LongestReset;
   /** A rolling window resets more than once a period. A sliding counter opens each one with the calls of the last. */
   window: "fixed" | "rolling" | "sliding counter";
-  trial: Trial;
+  /** When the present window ends at the latest. */
+  endsAt: number;
+  /** Where the gate's own calls are counted from: the first in a long window, or the start of a short one's trial. */
+  mark: Place;
+  hasRunLow: boolean;
   resetCheck: ResetCheck;
   /** The quota has proved to come back sooner than the gate can tell from its replies. */
   isDisproved: boolean;
-  /** How long a bucket says that it takes to refill. Its period is as much of that as is believed. */
-  statedMs: number;
   /** The bucket has lately refused a call: another client draws on it too, or calls take more of it than they state. */
   headroomUntil: number;
 }

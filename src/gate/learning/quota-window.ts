@@ -4,9 +4,17 @@
 // too stale for that, the quota is followed as the rate that it implies, and the count goes on only while it is cheap.
 
 import type { QuotaModel } from "./quota-model.js";
-import { likelyRoundingMs, measureWindow } from "./quota-period.js";
-import { afterSpacedCall, beginTrial, TRIAL_MS } from "./quota-trial.js";
-import { callsSince, NEARLY_FULL, RESET_ROUNDING_MS, SHORT_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { afterReset, likelyPeriodMs } from "./quota-period.js";
+import { afterSpacedCall } from "./quota-trial.js";
+import {
+  callsSince,
+  NEARLY_FULL,
+  placeAt,
+  RESET_ROUNDING_MS,
+  SHORT_MS,
+  type Statement,
+  USUAL_RESET_MS,
+} from "./statement.js";
 
 /** A reply is fresh if it took less than this share of the window, and stale if it took more than that. */
 const FRESH = 0.04;
@@ -26,7 +34,7 @@ const hasEnded = ({ endsAt }: QuotaModel, { grantedAt }: Statement) => endsAt - 
 /** The share of the quota that the call found. */
 export const levelOf = ({ capacity }: QuotaModel, { remaining, amount }: Statement) => (remaining + amount) / capacity;
 
-const isRounded = ({ periodMs, trial }: QuotaModel) => periodMs > SHORT_MS && trial.roundedMs > 0;
+const isRounded = ({ periodMs, statedMs }: QuotaModel) => periodMs > SHORT_MS && periodMs < statedMs;
 /** Whether the model was in force for a whole window before the call. */
 const hasStood = ({ since, periodMs }: QuotaModel, { grantedAt }: Statement) =>
   grantedAt >= since + periodMs - RESET_ROUNDING_MS;
@@ -34,7 +42,7 @@ const hasStood = ({ since, periodMs }: QuotaModel, { grantedAt }: Statement) =>
 /** Whether a window has just opened with about as much used as the gate used of the last one, and that is most of it. */
 function carriesOver(model: QuotaModel, stated: Statement): boolean {
   const hasJustOpened = hasEnded(model, stated) && stated.resetMs >= model.periodMs - RESET_ROUNDING_MS;
-  const ownShare = (callsSince(model.opening, stated) * stated.amount) / model.capacity;
+  const ownShare = (callsSince(model.mark, stated) * stated.amount) / model.capacity;
   return (
     hasJustOpened &&
     levelOf(model, stated) < 0.5 &&
@@ -51,37 +59,34 @@ function asCount(model: QuotaModel): QuotaModel {
   return { ...model, window: model.window === "rolling" ? "rolling" : "fixed", method: "count" };
 }
 
-function afterReset(before: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const change = measureWindow(before, stated, before.capacity);
-  const model = change ? { ...before, ...change } : before;
+function measureWindow(before: QuotaModel, stated: Statement, now: number): QuotaModel {
+  const longestReset = afterReset(before.longestReset, stated, before.capacity);
+  const model = longestReset === before.longestReset ? before : { ...before, longestReset };
+  const { ms: statedMs } = longestReset;
   const { periodMs } = model;
-  const endsAt = now + Math.min(stated.resetMs, periodMs);
-  if (periodMs !== before.periodMs) {
-    const resized = {
-      ...model,
-      endsAt,
-      since: now,
-      trial: { ...model.trial, ms: TRIAL_MS.first, roundedMs: stated.isTrusted ? 0 : likelyRoundingMs(periodMs) },
-    };
+  const endsAt = now + Math.min(stated.resetMs, statedMs);
+  if (statedMs !== model.statedMs) {
+    const period = { statedMs, periodMs: stated.isTrusted ? statedMs : likelyPeriodMs(statedMs) };
+    const resized = { ...model, ...period, endsAt, since: now, hasRunLow: false };
     // Whether replies are fresh, and for how long the count goes on, depend on the period.
-    const isAnother = Math.abs(periodMs - before.periodMs) > RESET_ROUNDING_MS;
+    const isAnother = Math.abs(statedMs - model.statedMs) > RESET_ROUNDING_MS;
     return isAnother ? { ...asCount(resized), isDisproved: false } : resized;
   }
   if (periodMs <= SHORT_MS || !isOfLaterWindow(model, stated)) return model;
   if (model.window !== "fixed") return { ...model, endsAt };
   if (endsAt - Math.min(now, model.endsAt) <= periodMs / 2)
     return { ...model, endsAt, window: "rolling", countUntil: model.since + periodMs };
-  const next = { ...model, endsAt, opening: { round: stated.round, sequence: stated.sequence } };
+  const next = { ...model, endsAt, mark: placeAt(stated, now) };
   return carriesOver(model, stated) ? asSlidingCounter(next, now) : next;
 }
 
 /** A window that is kept to should not refuse. It is longer than it was taken to be, or it carries calls over. */
 function afterOverdraft(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { method, window, periodMs, trial } = model;
+  const { method, window, periodMs, statedMs } = model;
   if (!stated.isRefused || stated.remaining >= stated.amount || periodMs <= SHORT_MS || !hasStood(model, stated))
     return model;
   if (isRounded(model) && stated.resetMs <= RESET_ROUNDING_MS)
-    return { ...model, since: now, trial: { ...trial, roundedMs: Math.max(0, trial.roundedMs - ROUNDING_STEP_MS) } };
+    return { ...model, since: now, periodMs: Math.min(statedMs, periodMs + ROUNDING_STEP_MS) };
   if (method !== "rate" || window !== "fixed") return model;
   // Any window is full again after the pause, so only a later one can show that this is wrong.
   return { ...asSlidingCounter(model, now), since: now + Math.min(stated.resetMs, periodMs) };
@@ -98,9 +103,8 @@ function chooseMethod(model: QuotaModel, stated: Statement, now: number): QuotaM
   // A capacity that is not stated is no rate to go by, unless a trial corrects it or a count would waste half of the quota.
   const isUnsized =
     stated.size === 0 && model.window !== "sliding counter" && (periodMs > SHORT_MS || stated.reset === "refill");
-  // Only a count can settle a doubt, about the period or the resets.
-  if (isUnsized || model.isUnconfirmed || model.resetCheck.standing === "doubted")
-    return method === "count" ? model : asCount(model);
+  // Only a count can settle a doubt about the resets.
+  if (isUnsized || model.resetCheck.standing === "doubted") return method === "count" ? model : asCount(model);
   if (model.window === "sliding counter" && hasStood(model, stated) && levelOf(model, stated) >= NEARLY_FULL)
     return asCount(model);
   // A fixed window has one reset a period, and its quickest reply will do. Otherwise the count goes on only until the
@@ -109,13 +113,10 @@ function chooseMethod(model: QuotaModel, stated: Statement, now: number): QuotaM
   const countTo = now + periodMs * (isWorthCounting ? COUNTED_WINDOWS : 1);
   if (method !== "rate") {
     if (!isCountCostly(model, stated)) return model;
-    const trial = beginTrial(stated, now, model.trial.roundedMs);
-    return { ...model, method: "rate", since: now, countUntil: countTo, trial };
+    const mark = periodMs <= SHORT_MS ? placeAt(stated, now) : model.mark;
+    return { ...model, method: "rate", since: now, countUntil: countTo, mark, hasRunLow: false };
   }
-  if (periodMs <= SHORT_MS && !model.isDisproved) {
-    const trial = afterSpacedCall(model.trial, model, stated, now);
-    return trial === model.trial ? model : { ...model, trial: trial ?? model.trial, isDisproved: !trial };
-  }
+  if (periodMs <= SHORT_MS && !model.isDisproved) return afterSpacedCall(model, stated, now);
   // A refusal is quick however slow the other replies are.
   const isFresh = isWorthCounting && !stated.isRefused && !isCountCostly(model, stated);
   return isFresh && countTo - countUntil > periodMs / 2 ? { ...model, countUntil: countTo } : model;
@@ -123,14 +124,12 @@ function chooseMethod(model: QuotaModel, stated: Statement, now: number): QuotaM
 
 /** Returns the same model if the statement brings nothing new. */
 export function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  return chooseMethod(afterOverdraft(afterReset(model, stated, now), stated, now), stated, now);
+  return chooseMethod(afterOverdraft(measureWindow(model, stated, now), stated, now), stated, now);
 }
 
 /** No reset outlasts the window, once that is taken to be shorter than its rounded resets. */
 export function longestResetMs(model: QuotaModel, stated: Statement): number {
-  return isRounded(model) && hasStood(model, stated)
-    ? model.periodMs - model.trial.roundedMs
-    : Number.POSITIVE_INFINITY;
+  return isRounded(model) && hasStood(model, stated) ? model.periodMs : Number.POSITIVE_INFINITY;
 }
 
 /** Whether the statement's reset replaces an earlier one. Resets are rounded up, so a window may end before its own. */

@@ -10,9 +10,9 @@ import { stopMsOf } from "./backoff.js";
 import type { Draft } from "./draft.js";
 import type { Proposals } from "./proposals.js";
 import { afterStatement, countedMs } from "./quota-inference.js";
-import { callsPerSecond, countOf, limitOf, usableOf } from "./quota-limits.js";
+import { callsPerSecond, countOf, limitOf } from "./quota-limits.js";
 import type { QuotaModel } from "./quota-model.js";
-import { beginTrial } from "./quota-trial.js";
+import { usableOf } from "./quota-refill.js";
 import { putsOffReset } from "./quota-window.js";
 import type { ReportedCall } from "./reported-call.js";
 import { DISBELIEVED_RESET_MS, heededMs } from "./reset-check.js";
@@ -56,9 +56,10 @@ function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean): St
   if (Math.max(remaining, size) > LARGEST || resetMs > LONGEST_PAUSE_MS) return undefined;
   const reset = typeof stated.resetMs !== "number" ? "unstated" : refills ? "refill" : "window";
   const { scope, grant, latencyMs, waitedMs } = call;
-  const place = { grantedAt: grant.now, ...placeOf(grant.learned?.get(scope.id)) };
+  const learned = grant.learned?.get(scope.id);
+  const place = { grantedAt: grant.now, ...placeOf(learned) };
   const name = nameOf(stated);
-  const isSpaced = grant.learned?.get(scope.id)?.limits.some((one) => isSpacing(one) && one.unit === unit) ?? false;
+  const isSpaced = learned?.limits.some((one) => isSpacing(one) && one.unit === unit) ?? false;
   const ofCall = { amount, waitedMs, wasHeld: call.heldBy === name, isSpaced, latencyMs, ...place };
   const isOwnPerSecond = scope.limits.some(
     (one) => one.unit === unit && one.size === size && one.perMs === DISBELIEVED_RESET_MS,
@@ -76,11 +77,8 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   const { state, now } = draft;
   const models = state.quotas?.filter(({ until }) => until > now) ?? [];
   const known = models.find(({ name }) => name === statement.name);
-  let model = afterStatement(known, statement, now);
-  // What happened before a rate was in force is no test of it.
-  if (isMissing(model, scope, draft.limits, state))
-    model = { ...model, trial: beginTrial(statement, now, model.trial.roundedMs) };
-  if (model === known) return;
+  const model = afterStatement(known, statement, now);
+  if (model === known && !isMissing(model, scope, draft.limits, state)) return;
   state.quotas = [...models.filter((one) => one !== known), model].slice(-MOST_QUOTAS);
   draft.keepFor(model.until - now);
   const isInForce = draft.limits.some(({ name, kind }) => name === model.name && kind !== "quota");
@@ -98,10 +96,10 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   draft.lift(isReplaced, model.periodMs === known?.periodMs ? model.endsAt : now);
   if (count) draft.impose(count, model.countUntil - now);
   if (limit) draft.impose(limit, model.until - now);
+  if (model.method !== "rate" || model.unit !== "requests" || !draft.news.has(model.name)) return;
   // The refusals that led to a lower rate most likely came from this quota, unless a limit of the gate's own kept to it.
   const rate = callsPerSecond(model, 1);
-  const wasKept = scope.limits.some(({ unit, size, perMs }) => unit === "requests" && (size * 1000) / perMs <= rate);
-  if (model.method === "rate" && model.unit === "requests" && draft.news.has(model.name) && !wasKept)
+  if (!scope.limits.some(({ unit, size, perMs }) => unit === "requests" && (size * 1000) / perMs <= rate))
     dropRate(draft, rate);
 }
 

@@ -7,8 +7,10 @@ export interface Place {
   sequence: number;
 }
 
+export const placeAt = ({ round, sequence }: Place, grantedAt: number): Place => ({ round, sequence, grantedAt });
+
 /** The calls that were granted between two places, or as many of them as the store still counts. */
-export function callsSince(from: Omit<Place, "grantedAt">, to: Place): number {
+export function callsSince(from: Place, to: Place): number {
   return to.sequence - (to.round === from.round ? from.sequence : 0);
 }
 
