@@ -96,13 +96,13 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
 function measure(draft: Draft, episode: Episode): void {
   const { pace, search, measuring } = draft.state;
   if (!measuring) return;
-  const { isStated, hasBacklog } = measuring;
+  const { isStated } = measuring;
   if (pace) setSearch(draft, afterEpisode(pace, episode, isStated));
   else if (isOutage(episode, measuring)) {
     // A rate from the outage's first moments would only slow the recovery.
     if (episode.isFirst) dropRate(draft);
   } else if (search || (!isStated && showsRate(episode, measuring)))
-    setSearch(draft, { ...afterEpisode(undefined, asMeasured(episode, measuring), isStated), isHurried: hasBacklog });
+    setSearch(draft, afterEpisode(undefined, asMeasured(episode, measuring), isStated));
 }
 
 /** The slower of the search's rate and a stated one that spaces calls. */
@@ -134,7 +134,7 @@ export function isSearching(learned: Learned | undefined, now: number): boolean 
 }
 
 export function hurryFrom(draft: Draft, rate: number): void {
-  setSearch(draft, { ...searchAt(rate, draft.admitted, draft.now), isHurried: true });
+  setSearch(draft, searchAt(rate, draft.admitted, draft.now));
 }
 
 export function dropRate(draft: Draft, ifBelow = Number.POSITIVE_INFINITY): void {
