@@ -301,3 +301,46 @@ test.each([1000, 3000])("a stray that states %i ms, among a few calls, does not 
   await advance(20_000);
   expect(await batchMs(gate, upstream, 100)).toBeLessThan(1500);
 });
+
+test("two strays in light use do not slow a later batch", async () => {
+  let calls = 0;
+  const [gate, upstream] = [createGate(), () => ({ throttled: [15, 16].includes(++calls) })];
+  while (calls < 15) {
+    await batchMs(gate, upstream, 1);
+    await advance(2000);
+  }
+  expect(await batchMs(gate, upstream, 100)).toBeLessThan(1500);
+});
+
+test("a first refusal that states a wait of 0 holds no call", async () => {
+  const gate = createGate();
+  await gate.run((permit) => permit.report({ throttled: true, waitMs: 0 }));
+  await gate.flush();
+  expect((await gate.stats()).pausedForMs).toBe(0);
+});
+
+test("the quiet between two refusals does not lengthen the pause", async () => {
+  const gate = createGate({ limits: ["10/s"] });
+  for (const quietMs of [600_000, 0]) {
+    await gate.run((permit) => permit.report({ throttled: true }));
+    await advance(quietMs);
+  }
+  await gate.flush();
+  expect((await gate.stats()).pausedForMs).toBeLessThan(1000);
+});
+
+test("a slow refusal from before the last cut of the rate pauses nothing", async () => {
+  const gate = createGate();
+  const refuse = async (permit) => {
+    permit.report({ throttled: true });
+    permit.release();
+    await gate.flush();
+  };
+  const slow = await gate.acquire();
+  for (let episode = 0; episode < 2; episode++) {
+    await batchMs(gate, () => ({}), 10);
+    await refuse(await gate.acquire());
+  }
+  await refuse(slow);
+  expect((await gate.stats()).pausedForMs).toBe(0);
+});

@@ -1,6 +1,7 @@
 // Slow: simulates minutes of traffic.
 import { createGate, memoryStore } from "headgate";
 import { describe, expect, test } from "vitest";
+import { seededRandom } from "../../bench/matrix/virtual-clock.js";
 import { describeStores } from "../support/stores.js";
 import { advance, between, sleep, useVirtualTime } from "./simulation.js";
 import { bucket, clockWindow, fixedWindow, rollingWindow } from "./upstreams.js";
@@ -253,6 +254,71 @@ describe("under load", () => {
     });
     expect(arrivals.lost).toBe(0);
     expect(refusedShare(arrivals)).toBeLessThan(0.05);
+  });
+
+  test("refusals that their keys account for do not pass for accepted calls under a shared limit", async () => {
+    const limited = bucket({ limit: 1, burst: 2 });
+    const upstream = (now) => limited(now);
+    const arrivals = await run({ callers: 10, keyOf: (caller) => caller, upstream, ms: 600_000, staggerMs: 0 });
+    expect(arrivals.lost).toBe(0);
+    expect(refusedShare(arrivals)).toBeLessThan(0.1);
+  });
+
+  test("two keys with many callers do not ignore the refusals of a low limit that they share", async () => {
+    const limited = bucket({ limit: 1, burst: 2 });
+    const upstream = (now) => limited(now);
+    const arrivals = await run({ callers: 100, keyOf: (caller) => caller % 2, upstream, ms: 600_000, staggerMs: 0 });
+    expect(arrivals.lost).toBe(0);
+    expect(refusedShare(arrivals)).toBeLessThan(0.15);
+  });
+
+  test("a shared rate gives way when keys are refused by turns, and others never are", async () => {
+    Math.random = seededRandom(2);
+    const limited = Array.from({ length: 6 }, () => rollingWindow({ limit: 30, perMs: 60_000 }));
+    const upstream = (now, key) => limited[key]?.(now) ?? {};
+    const keyOf = (caller) => (caller < 2 ? 6 + caller : caller % 6);
+    const arrivals = await run({ callers: 20, keyOf, upstream, ms: 180_000 });
+    expect(arrivals.filter(({ key, at }) => key >= 6 && at > 120_000).length / 2).toBeGreaterThan((0.9 * 60_000) / 110);
+  });
+
+  test("a key with a low limit of its own does not cut the rate that it shares with others", async () => {
+    Math.random = seededRandom(4);
+    const shared = bucket({ limit: 8, burst: 2, retryAfter: true });
+    const own = bucket({ limit: 2, perMs: 5000, retryAfter: true });
+    const upstream = (now, key) => {
+      const reply = key === 0 ? own(now) : {};
+      return reply.throttled ? reply : shared(now);
+    };
+    const arrivals = await run({ callers: 20, keyOf: (caller) => caller % 10, upstream, ms: 150_000 });
+    expect(arrivals.filter(({ isRefused }) => !isRefused).length).toBeGreaterThan(0.9 * 1200);
+    expect(refusedShare(arrivals)).toBeLessThan(0.06);
+  });
+
+  test("twenty tenants that are soon shut do not pass for a shared limit of a few calls a minute", async () => {
+    Math.random = seededRandom(2);
+    const upstream = (now, key) => (key < 20 && now > 3000 ? { throttled: true, waitMs: 2000 } : {});
+    const arrivals = await run({ callers: 23, keyOf: (caller) => caller, upstream, ms: 300_000, staggerMs: 0 });
+    expect(arrivals.filter(({ key, at }) => key >= 20 && at > 240_000).length / 3).toBeGreaterThan(
+      (0.9 * 60_000) / 110,
+    );
+  });
+
+  test("room that was saved up in a pause does not make a shared limit pass for random refusals", async () => {
+    Math.random = seededRandom(2);
+    const limited = bucket({ limit: 1, burst: 2 });
+    const arrivals = await run({
+      callers: 100,
+      keyOf: (caller) => caller,
+      upstream: (now) => limited(now),
+      ms: 600_000,
+    });
+    expect(refusedShare(arrivals)).toBeLessThan(0.05);
+  });
+
+  test("a short outage in a key's first burst leaves no rate behind", async () => {
+    const upstream = (now) => ({ throttled: now > 1500 && now < 16_500 });
+    const arrivals = await run({ callers: 2, keyOf: () => "a", upstream, ms: 60_000 });
+    expect(arrivals.filter(({ at }) => at > 30_000).length / 2).toBeGreaterThan((0.9 * 30_000) / 110);
   });
 
   test("a refused call goes before the calls of other keys while they share no pause", async () => {
