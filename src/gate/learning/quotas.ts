@@ -19,7 +19,7 @@ import { DISBELIEVED_RESET_MS, heededMs } from "./reset-check.js";
 import { isSpacing } from "./spacing.js";
 import { isProbe, type LearnerState, placeOf, stateOf } from "./state.js";
 import { HOLD_GROWTH, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
-import { dropRate, hurryFrom } from "./throttling.js";
+import { dropRate, searchFrom } from "./throttling.js";
 
 type Stated = Required<Feedback>["quotas"][number];
 
@@ -85,7 +85,7 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   const limit = limitOf(model, isInForce ? [] : scope.limits, state.search?.plateau);
   // The search takes over from the window's rate, or the calls that it held would leave in a burst.
   if (model.isDisproved && known?.isDisproved === false && model.periodMs > 0 && draft.find(model.name))
-    hurryFrom(draft, callsPerSecond(model, statement.amount));
+    searchFrom(draft, callsPerSecond(model, statement.amount));
   // A rate that was measured across a wait is as doubtful as that wait.
   if (known?.resetCheck.standing === "believed" && model.resetCheck.standing !== "believed") dropRate(draft);
   const isEvicted = (name: string) => name === models[0]?.name && !state.quotas?.some((one) => one.name === name);

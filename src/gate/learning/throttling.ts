@@ -133,7 +133,7 @@ export function isSearching(learned: Learned | undefined, now: number): boolean 
   return !!learned?.limits.some(({ name, until }) => name === RATE && until > now) && !stateOf(learned).noise?.verdict;
 }
 
-export function hurryFrom(draft: Draft, rate: number): void {
+export function searchFrom(draft: Draft, rate: number): void {
   setSearch(draft, searchAt(rate, draft.admitted, draft.now));
 }
 
