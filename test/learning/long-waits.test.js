@@ -40,6 +40,11 @@ describe.each(["a reset in milliseconds", "a reset that is two hours late"])("wi
   });
 });
 
+test("a small bucket's reset in milliseconds is doubted, though it is short whenever the bucket is full", async () => {
+  const cell = perSecond(20, "bucket", { says: "a reset in milliseconds", told: 0, callers: 60 });
+  expect((await simulate(cell)).used).toBeGreaterThan(0.85);
+});
+
 test("a true reset costs two refusals if the limit was stated for the wrong period", async () => {
   const cell = perMinute(100, "fixed", { says: "quota headers", limits: ["100/s"], replyMs: QUICK, callers: 20 });
   const run = await simulate(cell);

@@ -123,6 +123,12 @@ describe("a quota that refills", () => {
     expect(run.during(60_000).accepted * 700).toBeGreaterThan(0.95 * 240_000);
   });
 
+  test("keeps its period when a nearly full remainder is rounded to thousands", async () => {
+    const upstream = bucket({ limit: 80_000, perMs: 60_000, unit: "tokens", grain: 1000, headers: "epoch" });
+    const load = { callers: 8, thinkMs: 3000, replyMs: [200, 3000], cost: { tokens: 700 }, ms: 240_000 };
+    expect((await simulate(upstream, load)).learned).toMatchObject([{ perMs: 60_000 }]);
+  });
+
   test("never holds back light use, whose replies say little of its period", async () => {
     const load = { callers: 1, transitMs: [2, 2], replyMs: [2, 2], thinkMs: 16, ms: 20_000 };
     const run = await simulate(bucket({ limit: 200, perMs: 2000, headers: "epoch" }), load);

@@ -12,6 +12,8 @@ export interface RateSearch {
   levelAt: number;
   climbMs: number;
   probeMs: number;
+  /** The plateau is only a first guess, and calls are waiting. */
+  isHurried?: boolean;
   /** The longest recent stop, which hints at the upstream's window. */
   stopMs: number;
   /** The time and the count of granted calls at the last step. */
@@ -40,8 +42,11 @@ const PENALTY = { deepestCut: 0.5, leastCut: 0.97, stops: 7 };
 const NEAR_LIMIT_PROBE_MS = 40_000;
 /** The climb takes a share of the probe's time, and grows with the square of how long the plateau has held. */
 const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 30_000, longestMs: 150_000 };
-/** The rate moves in steps, each long enough for a refusal to come back, and only while calls use a share of it. */
-const STEP = { ms: 200, least: 1.01, most: 1.12, usedShare: 0.6 };
+/**
+ * The rate moves in steps, each long enough for a refusal to come back, and only while calls use a share of it.
+ * Hurried steps are larger, since a first guess may be far too low.
+ */
+const STEP = { ms: 200, least: 1.01, most: 1.12, usedShare: 0.6, mostHurried: 1.25 };
 
 /** How far under its plateau the curve starts: about the error of the estimate. */
 const headroom = (weight: number) => 0.02 + 0.65 / weight ** 0.6;
@@ -96,7 +101,7 @@ function plateauAfter(before: RateSearch | undefined, episode: Episode): number 
   if (isPenalty(before, episode)) return plateauAfterPenalty(before, episode);
   const believed = believedRate(before);
   const prior = PRIOR_SHARE * before.weight;
-  const goodput = (accepted + prior) / (seconds + prior / believed);
+  const goodput = Math.min(before.rate, (accepted + prior) / (seconds + prior / believed));
   return Math.max(goodput + PROBE_GAIN * (before.rate - believed), STOP.deepestCut * before.rate);
 }
 
@@ -128,5 +133,8 @@ export function afterProgress(search: RateSearch, admitted: number, now: number)
   const stepped = { ...search, steppedAt: now, admitted };
   // Time in which the rate held nothing back says nothing of a higher one.
   if ((calls * 1000) / ms < STEP.usedShare * search.rate) return { ...stepped, levelAt: search.levelAt + ms };
-  return { ...stepped, rate: Math.min(rateAt(search, now), search.rate * STEP.most) };
+  return {
+    ...stepped,
+    rate: Math.min(rateAt(search, now), search.rate * (search.isHurried ? STEP.mostHurried : STEP.most)),
+  };
 }

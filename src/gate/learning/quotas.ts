@@ -19,7 +19,7 @@ import { DISBELIEVED_RESET_MS, heededMs } from "./reset-check.js";
 import { isSpacing } from "./spacing.js";
 import { isProbe, type LearnerState, placeOf, stateOf } from "./state.js";
 import { HOLD_GROWTH, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
-import { dropRate, searchFrom } from "./throttling.js";
+import { dropRate, hurryFrom } from "./throttling.js";
 
 type Stated = Required<Feedback>["quotas"][number];
 
@@ -68,9 +68,14 @@ function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean): St
   return { name, unit, size, remaining, resetMs, reset, ...ofCall, ...forCheck };
 }
 
+/** The rate that the upstream has been measured to accept. It speaks for a quota only if that quota refused the call. */
+function acceptedRate({ search }: LearnerState, { isRefused, remaining, amount }: Statement): number | undefined {
+  return isRefused && remaining < amount ? search?.plateau : undefined;
+}
+
 /** Whether the model calls for a limit that is not in force. */
-function isMissing(model: QuotaModel, scope: Scope, limits: readonly Limit[], { search }: LearnerState): boolean {
-  return !limits.some(({ name }) => name === model.name) && limitOf(model, scope.limits, search?.plateau) !== undefined;
+function isMissing(model: QuotaModel, scope: Scope, limits: readonly Limit[], rate: number | undefined): boolean {
+  return !limits.some(({ name }) => name === model.name) && limitOf(model, scope.limits, rate) !== undefined;
 }
 
 function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): void {
@@ -78,14 +83,14 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   const models = state.quotas?.filter(({ until }) => until > now) ?? [];
   const known = models.find(({ name }) => name === statement.name);
   const model = afterStatement(known, statement, now);
-  if (model === known && !isMissing(model, scope, draft.limits, state)) return;
+  if (model === known && !isMissing(model, scope, draft.limits, acceptedRate(state, statement))) return;
   state.quotas = [...models.filter((one) => one !== known), model].slice(-MOST_QUOTAS);
   draft.keepFor(model.until - now);
   const isInForce = draft.limits.some(({ name, kind }) => name === model.name && kind !== "quota");
-  const limit = limitOf(model, isInForce ? [] : scope.limits, state.search?.plateau);
+  const limit = limitOf(model, isInForce ? [] : scope.limits, acceptedRate(state, statement));
   // The search takes over from the window's rate, or the calls that it held would leave in a burst.
   if (model.isDisproved && known?.isDisproved === false && model.periodMs > 0 && draft.find(model.name))
-    searchFrom(draft, callsPerSecond(model, statement.amount));
+    hurryFrom(draft, callsPerSecond(model, statement.amount));
   // A rate that was measured across a wait is as doubtful as that wait.
   if (known?.resetCheck.standing === "believed" && model.resetCheck.standing !== "believed") dropRate(draft);
   const isEvicted = (name: string) => name === models[0]?.name && !state.quotas?.some((one) => one.name === name);
@@ -142,7 +147,7 @@ export function followQuotas(
     if (!known && feedback.throttled && feedback.waitMs !== null) continue;
     const model = afterStatement(known, statement, now);
     if (stated === source) sourceModel = model;
-    if (model !== known || isMissing(model, scope, learned?.limits ?? [], stateOf(learned)))
+    if (model !== known || isMissing(model, scope, learned?.limits ?? [], acceptedRate(stateOf(learned), statement)))
       proposals.add(scope, grant, (draft) => adopt(draft, call, statement));
     if (model.isDisproved || (model.method === "rate" && model.countUntil <= now)) continue;
     // With no reset to wait for, only a lower rate can stop the refusals.

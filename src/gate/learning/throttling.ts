@@ -96,13 +96,13 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
 function measure(draft: Draft, episode: Episode): void {
   const { pace, search, measuring } = draft.state;
   if (!measuring) return;
-  const { isStated } = measuring;
+  const { isStated, hasBacklog } = measuring;
   if (pace) setSearch(draft, afterEpisode(pace, episode, isStated));
   else if (isOutage(episode, measuring)) {
     // A rate from the outage's first moments would only slow the recovery.
     if (episode.isFirst) dropRate(draft);
   } else if (search || (!isStated && showsRate(episode, measuring)))
-    setSearch(draft, afterEpisode(undefined, asMeasured(episode, measuring), isStated));
+    setSearch(draft, { ...afterEpisode(undefined, asMeasured(episode, measuring), isStated), isHurried: hasBacklog });
 }
 
 /** The slower of the search's rate and a stated one that spaces calls. */
@@ -133,8 +133,8 @@ export function isSearching(learned: Learned | undefined, now: number): boolean 
   return !!learned?.limits.some(({ name, until }) => name === RATE && until > now) && !stateOf(learned).noise?.verdict;
 }
 
-export function searchFrom(draft: Draft, rate: number): void {
-  setSearch(draft, searchAt(rate, draft.admitted, draft.now));
+export function hurryFrom(draft: Draft, rate: number): void {
+  setSearch(draft, { ...searchAt(rate, draft.admitted, draft.now), isHurried: true });
 }
 
 export function dropRate(draft: Draft, ifBelow = Number.POSITIVE_INFINITY): void {
