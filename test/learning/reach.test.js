@@ -256,6 +256,26 @@ describe("under load", () => {
     expect(refusedShare(arrivals)).toBeLessThan(0.05);
   });
 
+  test("scattered refusals of many keys show a bucket that they share", async () => {
+    const refusals = [];
+    for (let round = 0; round < 16; round++) {
+      const [gate, limited] = [createGate(), bucket({ limit: 10, burst: 2 })];
+      const send = async (permit) => {
+        await sleep(between(10, 35));
+        const feedback = limited(performance.now());
+        refusals.push(feedback.throttled);
+        await sleep(feedback.throttled ? 20 : between(50, 250));
+        permit.report(feedback);
+      };
+      for (let call = 0; call < 700; call++) {
+        void gate.run(send, { retries: 3, key: Math.floor(between(0, 1000)) });
+        await advance(87);
+      }
+      await advance(120_000);
+    }
+    expect(refusals.filter(Boolean).length / refusals.length).toBeLessThan(0.03);
+  });
+
   test("refusals that their keys account for do not pass for accepted calls under a shared limit", async () => {
     const limited = bucket({ limit: 1, burst: 2 });
     const upstream = (now) => limited(now);

@@ -149,6 +149,28 @@ test("a window of a second is found again after a spell of resets that are too l
   expect(run.during(100_000).perSecond).toBeGreaterThan(0.9 * 10);
 });
 
+test("a window is not measured again and again when some of its replies state an earlier end", async () => {
+  const limited = clockWindow({ limit: 60, perMs: 60_000, firstEndsAt: 60_000, headers: "seconds" });
+  const upstream = (now) => {
+    const {
+      quotas: [quota],
+      ...reply
+    } = limited(now);
+    return { ...reply, quotas: [{ ...quota, resetMs: Math.max(0, quota.resetMs - (Math.random() < 0.3 ? 5000 : 0)) }] };
+  };
+  const news = [];
+  const onGate = (gate) => gate.on("learned", (event) => news.push(event));
+  await simulate(upstream, { callers: 30, replyMs: [1000, 3000], ms: 900_000, onGate });
+  expect(news.length).toBeLessThan(10);
+});
+
+test("one reset of 0 does not end the count of an hourly quota that is running out", async () => {
+  const limited = fixedWindow({ limit: 500, perMs: 3_600_000, headers: "seconds" });
+  const upstream = wrongOnce(limited, 30_000, { resetMs: 0 });
+  const run = await simulate(upstream, { callers: 5, replyMs: [400, 600], ms: 100_000 });
+  expect([run.accepted, run.refused]).toEqual([500, 0]);
+});
+
 test("a rate that the first refusals taught gives way to the quota that explains them", async () => {
   const upstream = rollingWindow({ limit: 50, perMs: 10_000, headers: "seconds" });
   const run = await simulate(upstream, { callers: 75, replyMs: [5000, 15_000], ms: 30_000 });

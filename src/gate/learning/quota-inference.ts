@@ -1,6 +1,7 @@
 // Works out what a stated quota is: a window, a bucket that refills, or a bare remainder.
 
 import type { QuotaModel } from "./quota-model.js";
+import { UNMEASURED } from "./quota-period.js";
 import { afterRefill } from "./quota-refill.js";
 import { afterWindow, levelOf, longestResetMs } from "./quota-window.js";
 import { checkReset, heededMs } from "./reset-check.js";
@@ -14,6 +15,7 @@ const UNKNOWN = {
   method: "count",
   capacity: 0,
   periodMs: 0,
+  longestReset: UNMEASURED,
   statedMs: 0,
   until: 0,
   countUntil: 0,

@@ -7,8 +7,10 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** Its size, or else the most that it has been seen to hold. */
   capacity: number;
   method: "count" | "rate" | "refill";
-  /** The length of its window, or the time that it takes to refill: as replies state it, and as it is believed. */
+  /** What replies state of a window's length, and of the time that a bucket takes to refill. */
+  longestReset: LongestReset;
   statedMs: number;
+  /** As much of either as is believed. */
   periodMs: number;
   /** When the period, or the method, last changed. */
   since: number;
@@ -19,7 +21,6 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   graceMs: number;
   /** When the first call was granted whose reply left it out. */
   leftOutAt?: number;
-  longestReset?: LongestReset;
   /** A rolling window resets more than once a period. A sliding counter opens each one with the calls of the last. */
   window: "fixed" | "rolling" | "sliding counter";
   /** When the present window ends at the latest. */

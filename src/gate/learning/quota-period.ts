@@ -10,7 +10,7 @@ export interface LongestReset {
   /** The latest reset to outdo the estimate, and when its call was granted. */
   claimMs: number;
   claimedAt: number;
-  /** Until then a full quota contradicts nothing, since a bucket states a short reset whenever it is full. */
+  /** It is not shortened again before this. A full bucket, or a second quota of its size, would do so all the time. */
   keptUntil: number;
 }
 
@@ -18,36 +18,34 @@ const KEPT_MS = 3_600_000;
 /** Most windows of more than a few seconds are a multiple of this. */
 const ROUND_WINDOW_MS = 5000;
 
-/** How long after the claimed window's end the statement's own window ends, at the latest. */
-function endsLaterByMs({ claimMs, claimedAt }: LongestReset, { grantedAt, latencyMs, resetMs }: Statement): number {
-  return grantedAt + latencyMs + resetMs - (claimedAt + claimMs);
-}
+export const UNMEASURED: LongestReset = { ms: 0, fallbackMs: 0, claimMs: 0, claimedAt: 0, keptUntil: 0 };
 
-/**
- * Whether a call that found the quota full shows a much shorter window. It may have come late in one that follows the
- * clock, so its reset counts only straight after the claimed window, or if it agrees with the estimate before.
- */
-function opensShorterWindow(known: LongestReset, stated: Statement): boolean {
+/** Whether a later call met a window that ends before the claimed one, or found a much shorter one unused. */
+function contradicts(known: LongestReset, stated: Statement, capacity: number): boolean {
   const { fallbackMs, claimMs, claimedAt, keptUntil } = known;
-  if (stated.grantedAt < Math.max(claimedAt + claimMs, keptUntil)) return false;
-  const longestMs = stated.resetMs <= fallbackMs ? stated.resetMs : endsLaterByMs(known, stated);
-  return longestMs < Math.min(claimMs / 2, claimMs - RESET_ROUNDING_MS);
+  const { remaining, amount, resetMs, grantedAt, latencyMs } = stated;
+  if (grantedAt < Math.max(claimedAt, keptUntil)) return false;
+  const endsLaterByMs = grantedAt + latencyMs + resetMs - (claimedAt + claimMs);
+  if (grantedAt < claimedAt + claimMs) return endsLaterByMs < -RESET_ROUNDING_MS;
+  // The call may have come late in a window that follows the clock, unless its reset agrees with the estimate before.
+  const longestMs = resetMs <= fallbackMs ? resetMs : endsLaterByMs;
+  return remaining + amount >= capacity && longestMs < Math.min(claimMs / 2, claimMs - RESET_ROUNDING_MS);
 }
 
 /** Returns the same estimate if the statement brings nothing new. */
-export function afterReset(known: LongestReset | undefined, stated: Statement, capacity: number): LongestReset {
-  const { size, remaining, amount, resetMs, grantedAt, isRefused } = stated;
+export function afterReset(known: LongestReset, stated: Statement, capacity: number): LongestReset {
+  const { ms, fallbackMs, claimMs, claimedAt, keptUntil } = known;
+  const { size, remaining, resetMs, grantedAt, isRefused } = stated;
   // A reset that reads 0 has been rounded down, from a second at most.
   const claim = { claimMs: resetMs || 1000, claimedAt: grantedAt };
-  if (!known) return { ...claim, ms: claim.claimMs, fallbackMs: 0, keptUntil: 0 };
-  const { ms, fallbackMs, claimMs, claimedAt } = known;
-  const withdrawnMs = Math.max(fallbackMs, claim.claimMs);
-  if (grantedAt >= claimedAt && endsLaterByMs(known, stated) < -RESET_ROUNDING_MS)
-    return { ...known, ...claim, ms: withdrawnMs };
-  if (remaining + amount >= capacity && opensShorterWindow(known, stated))
-    return { ...known, ...claim, ms: withdrawnMs, keptUntil: grantedAt + KEPT_MS };
-  // A refusal may state the end of a ban, and only a reply from early in a window can show that it is very long.
-  if (resetMs <= ms || isRefused || (resetMs > USUAL_RESET_MS && remaining < size / 2)) return known;
+  if (ms === 0) return { ...known, ...claim, ms: claim.claimMs };
+  // A refusal may state the end of a ban, and only a reply from early in a window can speak of a very long one.
+  if (isRefused || (Math.max(resetMs, ms) > USUAL_RESET_MS && remaining < size / 2)) return known;
+  if (resetMs <= ms && contradicts(known, stated, capacity)) {
+    const shorterMs = Math.max(fallbackMs, claim.claimMs);
+    return { ...known, ...claim, ms: shorterMs, keptUntil: shorterMs < ms ? grantedAt + KEPT_MS : keptUntil };
+  }
+  if (resetMs <= ms) return known;
   if (grantedAt < claimedAt + claimMs + RESET_ROUNDING_MS) return { ...known, ...claim, ms: resetMs };
   // Once an estimate has outlasted its own window, it takes two replies to lengthen it by much.
   return { ...known, ...claim, ms: resetMs > ms + WAIT_ROUNDING_MS ? ms : resetMs, fallbackMs: ms };

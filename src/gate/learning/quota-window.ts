@@ -34,7 +34,7 @@ const hasEnded = ({ endsAt }: QuotaModel, { grantedAt }: Statement) => endsAt - 
 /** The share of the quota that the call found. */
 export const levelOf = ({ capacity }: QuotaModel, { remaining, amount }: Statement) => (remaining + amount) / capacity;
 
-const isRounded = ({ periodMs, statedMs }: QuotaModel) => periodMs > SHORT_MS && periodMs < statedMs;
+const isRounded = ({ periodMs, longestReset }: QuotaModel) => periodMs > SHORT_MS && periodMs < longestReset.ms;
 /** Whether the model was in force for a whole window before the call. */
 const hasStood = ({ since, periodMs }: QuotaModel, { grantedAt }: Statement) =>
   grantedAt >= since + periodMs - RESET_ROUNDING_MS;
@@ -62,14 +62,13 @@ function asCount(model: QuotaModel): QuotaModel {
 function measureWindow(before: QuotaModel, stated: Statement, now: number): QuotaModel {
   const longestReset = afterReset(before.longestReset, stated, before.capacity);
   const model = longestReset === before.longestReset ? before : { ...before, longestReset };
-  const { ms: statedMs } = longestReset;
   const { periodMs } = model;
-  const endsAt = now + Math.min(stated.resetMs, statedMs);
-  if (statedMs !== model.statedMs) {
-    const period = { statedMs, periodMs: stated.isTrusted ? statedMs : likelyPeriodMs(statedMs) };
-    const resized = { ...model, ...period, endsAt, since: now, hasRunLow: false };
+  const endsAt = now + Math.min(stated.resetMs, longestReset.ms);
+  if (longestReset.ms !== before.longestReset.ms) {
+    const likelyMs = stated.isTrusted ? longestReset.ms : likelyPeriodMs(longestReset.ms);
+    const resized = { ...model, periodMs: likelyMs, endsAt, since: now, hasRunLow: false };
     // Whether replies are fresh, and for how long the count goes on, depend on the period.
-    const isAnother = Math.abs(statedMs - model.statedMs) > RESET_ROUNDING_MS;
+    const isAnother = Math.abs(longestReset.ms - before.longestReset.ms) > RESET_ROUNDING_MS;
     return isAnother ? { ...asCount(resized), isDisproved: false } : resized;
   }
   if (periodMs <= SHORT_MS || !isOfLaterWindow(model, stated)) return model;
@@ -82,11 +81,11 @@ function measureWindow(before: QuotaModel, stated: Statement, now: number): Quot
 
 /** A window that is kept to should not refuse. It is longer than it was taken to be, or it carries calls over. */
 function afterOverdraft(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { method, window, periodMs, statedMs } = model;
+  const { method, window, periodMs, longestReset } = model;
   if (!stated.isRefused || stated.remaining >= stated.amount || periodMs <= SHORT_MS || !hasStood(model, stated))
     return model;
   if (isRounded(model) && stated.resetMs <= RESET_ROUNDING_MS)
-    return { ...model, since: now, periodMs: Math.min(statedMs, periodMs + ROUNDING_STEP_MS) };
+    return { ...model, since: now, periodMs: Math.min(longestReset.ms, periodMs + ROUNDING_STEP_MS) };
   if (method !== "rate" || window !== "fixed") return model;
   // Any window is full again after the pause, so only a later one can show that this is wrong.
   return { ...asSlidingCounter(model, now), since: now + Math.min(stated.resetMs, periodMs) };

@@ -30,8 +30,9 @@ const MOST_KEYS = 12;
 /** A shared rate that rests on fewer keys than this gives way on slight evidence, since so few can each search for a rate. */
 const MANY_KEYS = 9;
 const MOST_CHANCE = { ifFew: 0.4, ifMany: 0.001, ofRepeats: 0.03 };
-/** Refusals are together if there are at most this many calls for each refused key. */
-const CALLS_EACH = 2;
+/** Calls for each refused key, at most: under a shared limit that is overrun, and under one that is shut. */
+const CALLS_IF_OVERRUN = 10;
+const CALLS_IF_SHUT = 2;
 
 export function afterKeyRefusal(known: readonly KeyRefusal[], refusal: KeyRefusal): KeyRefusal[] {
   return [...without(known, refusal.scopeId), refusal].slice(-MOST_KEYS);
@@ -41,11 +42,11 @@ export const without = (known: readonly KeyRefusal[], keyScopeId: string) =>
   known.filter(({ scopeId }) => scopeId !== keyScopeId);
 
 /** Whether `keys` of the latest refusals came within few calls, and have no more in common than the scope itself. */
-function areTogether(refusals: readonly KeyRefusal[], scopeId: string, keys: number): boolean {
+function areTogether(refusals: readonly KeyRefusal[], scopeId: string, keys: number, callsEach: number): boolean {
   const latest = refusals.at(-1) as KeyRefusal;
   const near = refusals
     .filter(
-      ({ sequence, at }) => at > latest.at - EVIDENCE_MS && Math.abs(latest.sequence - sequence) <= keys * CALLS_EACH,
+      ({ sequence, at }) => at > latest.at - EVIDENCE_MS && Math.abs(latest.sequence - sequence) <= keys * callsEach,
     )
     .map((one) => keyOf(one.scopeId));
   const [key, shared = {}] = [keyOf(latest.scopeId), keyOf(scopeId)];
@@ -63,8 +64,9 @@ export function waitAcross(
   waitMs: number | null,
   isTest: boolean,
 ): number | null | undefined {
-  if (isTest && areTogether(refusals, scopeId, PROOF)) return waitMs;
-  return areTogether(refusals, scopeId, SUSPICION) ? waitMs && Math.min(waitMs, TEST_PAUSE_MS) : undefined;
+  if (isTest && areTogether(refusals, scopeId, PROOF, CALLS_IF_SHUT)) return waitMs;
+  if (areTogether(refusals, scopeId, SUSPICION, CALLS_IF_SHUT)) return waitMs && Math.min(waitMs, TEST_PAUSE_MS);
+  return areTogether(refusals, scopeId, SUSPICION, CALLS_IF_OVERRUN) ? null : undefined;
 }
 
 /** Fisher's exact test, by an upper bound: would a limit that all keys share have missed every spared call by chance? */
