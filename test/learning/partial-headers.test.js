@@ -89,3 +89,11 @@ test("a confirmed rate ends the search beside a limit that is too high", async (
   expect(used).toBeGreaterThan(0.955);
   expect(refused).toBeLessThan(0.003);
 });
+
+test("the rounded reset of a bucket that has proved to be no window pauses nothing", async () => {
+  const pauses = [];
+  const onGate = (gate) => gate.on("paused", ({ ms }) => performance.now() > 20_000 && pauses.push(ms));
+  const cell = perSecond(10, "bucket", { burst: 4, says: "a reset in epoch seconds", told: 0, replyMs: QUICK });
+  await simulate({ ...cell, callers: 30, onGate });
+  expect(pauses.filter((ms) => ms >= 1000)).toEqual([]);
+});

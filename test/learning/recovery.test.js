@@ -142,9 +142,9 @@ test.each([
   },
 );
 
-test("a window of a second is found again after a spell of resets that are too long", async () => {
+test.each([10_000, 45_000])("a short window is found again after a spell of resets of %i ms", async (resetMs) => {
   const limited = clockWindow({ limit: 10, perMs: 1000, firstEndsAt: 500, headers: "epoch" });
-  const upstream = wrongDuring(limited, 30_000, 33_000, { resetMs: 10_000 });
+  const upstream = wrongDuring(limited, 30_000, 33_000, { resetMs });
   const run = await simulate(upstream, { callers: 120, replyMs: [2000, 9000], ms: 200_000 });
   expect(run.during(100_000).perSecond).toBeGreaterThan(0.9 * 10);
 });

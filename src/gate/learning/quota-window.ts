@@ -36,12 +36,12 @@ export const levelOf = ({ capacity }: QuotaModel, { remaining, amount }: Stateme
 
 const isRounded = ({ periodMs, longestReset }: QuotaModel) => periodMs > SHORT_MS && periodMs < longestReset.ms;
 /** Whether the model was in force for a whole window before the call. */
-const hasStood = ({ since, periodMs }: QuotaModel, { grantedAt }: Statement) =>
-  grantedAt >= since + periodMs - RESET_ROUNDING_MS;
+const hasStood = ({ since, longestReset }: QuotaModel, { grantedAt }: Statement) =>
+  grantedAt >= since + longestReset.ms - RESET_ROUNDING_MS;
 
 /** Whether a window has just opened with about as much used as the gate used of the last one, and that is most of it. */
 function carriesOver(model: QuotaModel, stated: Statement): boolean {
-  const hasJustOpened = hasEnded(model, stated) && stated.resetMs >= model.periodMs - RESET_ROUNDING_MS;
+  const hasJustOpened = hasEnded(model, stated) && stated.resetMs >= model.longestReset.ms - RESET_ROUNDING_MS;
   const ownShare = (callsSince(model.mark, stated) * stated.amount) / model.capacity;
   return (
     hasJustOpened &&
@@ -73,7 +73,7 @@ function measureWindow(before: QuotaModel, stated: Statement, now: number): Quot
   }
   if (periodMs <= SHORT_MS || !isOfLaterWindow(model, stated)) return model;
   if (model.window !== "fixed") return { ...model, endsAt };
-  if (endsAt - Math.min(now, model.endsAt) <= periodMs / 2)
+  if (endsAt - Math.min(now, model.endsAt) <= longestReset.ms / 2)
     return { ...model, endsAt, window: "rolling", countUntil: model.since + periodMs };
   const next = { ...model, endsAt, mark: placeAt(stated, now) };
   return carriesOver(model, stated) ? asSlidingCounter(next, now) : next;

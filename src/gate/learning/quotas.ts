@@ -45,7 +45,7 @@ function believedMs(call: ReportedCall, { trusted }: Stated): number {
 /** As much as is believed of a wait that only a quota implies. */
 function impliedWaitMs(call: ReportedCall, source: Stated, model: QuotaModel | undefined, waitMs: number) {
   const ms = model ? heededMs(model.resetCheck, waitMs, true) : waitMs;
-  return model?.isDisproved && ms <= model.periodMs ? null : Math.min(ms, believedMs(call, source));
+  return model?.isDisproved && ms <= model.longestReset.ms ? null : Math.min(ms, believedMs(call, source));
 }
 
 function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean): Statement | undefined {
