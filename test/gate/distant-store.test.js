@@ -114,6 +114,21 @@ describe("late grants", () => {
     expect(results(calls)).toEqual([3 * 1990]);
   });
 
+  test.each([
+    ["a worker that is prompt", 0],
+    ["a worker that has lately been slow", 1990],
+  ])("are never used by %s when their requests had to be repeated, however often", async (_worker, backMs) => {
+    const { gate, store } = await connected({ backMs }, { limits: ["2/s"] });
+    submit(gate);
+    await advance(10_000);
+    Object.assign(store, { backMs: 0, repliesToLose: 8, lostAfterMs: 900 });
+    const calls = submitMany(gate, 4);
+    await advance(20_000);
+    const starts = results(calls);
+    expect(starts[0]).toBeGreaterThan(10_000 + 8 * 900);
+    expect(starts.map((start) => Math.round(start - starts[0]))).toEqual([0, 0, 1000, 1000]);
+  });
+
   test("still get calls through if every reply is late, at no more than the limit", async () => {
     const { gate } = await connected({ backMs: 300 }, { limits: [leakyBucket({ limit: 1, per: "1s" })] });
     const calls = submitMany(gate, 5);

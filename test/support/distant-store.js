@@ -4,7 +4,8 @@ const delay = (ms) => (ms > 0 ? new Promise((resolve) => setTimeout(resolve, ms)
 
 /**
  * A memory store behind a pretend network that follows fake timers. Set `outMs` and `backMs` (numbers or functions)
- * to slow it, `failure` to make it reject, and `isHanging` to hold requests until `recover()`.
+ * to slow it, `failure` to make it reject, and `isHanging` to hold requests until `recover()`. The next `repliesToLose`
+ * requests take effect, but their first tries fail after `lostAfterMs`.
  */
 export function distantStore(settings = {}) {
   const memory = memoryStore();
@@ -16,6 +17,8 @@ export function distantStore(settings = {}) {
     backMs: 0,
     failure: undefined,
     isHanging: false,
+    repliesToLose: 0,
+    lostAfterMs: 0,
     exchanges: 0,
     openSessions: 0,
     ...settings,
@@ -36,6 +39,11 @@ export function distantStore(settings = {}) {
           if (last?.sequence !== request.sequence) {
             const reply = session.exchange(request);
             last = { sequence: request.sequence, reply: { ...reply, learned: structuredClone(reply.learned) } };
+            if (store.repliesToLose > 0) {
+              store.repliesToLose--;
+              await delay(store.lostAfterMs);
+              throw new Error("no reply");
+            }
           }
           const { reply } = last;
           await delay(read(store.backMs));

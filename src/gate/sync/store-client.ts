@@ -12,7 +12,8 @@ const OUTAGE_MS = 30_000;
 
 export interface StoreClientHost {
   wake: Wake;
-  answered(reply: Reply): void;
+  /** `wasRepeated` says that an earlier try failed, and the reply may be the one that the store made for it. */
+  answered(reply: Reply, wasRepeated: boolean): void;
   down(error: HeadgateError): void;
   up(): void;
   /** Whatever waits for the store must fail. With `isDropped` the request is over; otherwise it is still being sent. */
@@ -101,10 +102,11 @@ export class StoreClient {
 
   private succeed(reply: Reply): void {
     const wasDown = this.state === "down" || this.state === "lost";
+    const wasRepeated = this.failures > 0;
     this.state = "up";
     this.finish();
     if (wasDown) this.announceUp();
-    this.host.answered(reply);
+    this.host.answered(reply, wasRepeated);
   }
 
   private fail(error: unknown): void {

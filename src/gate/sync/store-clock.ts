@@ -19,7 +19,7 @@ export class StoreClock {
   }
 
   /** Returns the monotonic time up to which the reply's grants are fresh enough to use. */
-  observe(storeNow: number, sentAt: number, receivedAt: number): number {
+  observe(storeNow: number, sentAt: number, receivedAt: number, wasRepeated: boolean): number {
     const isFirst = this.offsetMs === undefined;
     // The store read its clock between sending and receiving, whatever earlier replies suggested.
     this.offsetMs = Math.min(
@@ -27,6 +27,8 @@ export class StoreClock {
       storeNow - sentAt,
     );
     const grantedAt = isFirst ? sentAt : storeNow - this.offsetMs;
+    // Karn's rule: a reply that is late because its request was repeated says nothing of how late replies usually are.
+    if (wasRepeated) return grantedAt + FRESH_MS;
     const freshUntil = grantedAt + this.toleranceMs;
     // A process that is always slow to read its replies must still get calls through. Two replies show how slow it is.
     const ageMs = receivedAt - grantedAt;
