@@ -65,9 +65,11 @@ export const CLIENTS = {
   /** Even spacing with a margin, shared at no cost, and as many tries as Headgate makes. */
   Bottleneck({ limit, perMs }, fetch) {
     const limiter = new Bottleneck({ minTime: limit ? (MARGIN * perMs) / limit : 0 });
+    // Its own ids are random, and seeded ones can collide.
+    let jobs = 0;
     const send = async (url) => {
       for (let tries = 1; ; tries++) {
-        const response = await limiter.schedule(fetch, url);
+        const response = await limiter.schedule({ id: String(++jobs) }, fetch, url);
         if (response.status !== 429 || tries === TRIES) return response;
         await sleep(1000 * (Number(response.headers.get("retry-after")) || 1));
       }
