@@ -16,7 +16,7 @@ const UNKNOWN = {
   capacity: 0,
   periodMs: 0,
   longestReset: UNMEASURED,
-  statedMs: 0,
+  refillMs: 0,
   until: 0,
   countUntil: 0,
   headroomUntil: 0,

@@ -9,7 +9,7 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   method: "count" | "rate" | "refill";
   /** What replies state of a window's length, and of the time that a bucket takes to refill. */
   longestReset: LongestReset;
-  statedMs: number;
+  refillMs: number;
   /** As much of either as is believed. */
   periodMs: number;
   /** When the period, or the method, last changed. */

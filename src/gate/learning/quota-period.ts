@@ -18,12 +18,13 @@ export interface LongestReset {
 const KEPT_MS = 3_600_000;
 /** Most windows of more than a few seconds are a multiple of this. */
 const ROUND_WINDOW_MS = 5000;
+const NEVER = Number.NEGATIVE_INFINITY;
 
 export const UNMEASURED: LongestReset = { ms: 0, fallbackMs: 0, claimMs: 0, claimedAt: 0 };
 
 /** Whether a later call met a window that ends before the claimed one, or found a much shorter one unused. */
 function contradicts(known: LongestReset, stated: Statement, capacity: number): boolean {
-  const { fallbackMs, claimMs, claimedAt, shortenedAt = Number.NEGATIVE_INFINITY } = known;
+  const { fallbackMs, claimMs, claimedAt, shortenedAt = NEVER } = known;
   const { remaining, amount, resetMs, grantedAt, latencyMs } = stated;
   if (grantedAt < Math.max(claimedAt, shortenedAt + KEPT_MS)) return false;
   const endsLaterByMs = grantedAt + latencyMs + resetMs - (claimedAt + claimMs);
@@ -35,18 +36,19 @@ function contradicts(known: LongestReset, stated: Statement, capacity: number): 
 
 /** Returns the same estimate if the statement brings nothing new. */
 export function afterReset(known: LongestReset, stated: Statement, capacity: number): LongestReset {
-  const { ms, fallbackMs, claimMs, claimedAt, shortenedAt = 0 } = known;
+  const { ms, fallbackMs, claimMs, claimedAt, shortenedAt = NEVER } = known;
   const { size, remaining, resetMs, grantedAt, isRefused } = stated;
   // A reset that reads 0 has been rounded down, from a second at most.
   const claim = { claimMs: resetMs || 1000, claimedAt: grantedAt };
   if (ms === 0) return { ...known, ...claim, ms: claim.claimMs };
   // A refusal may state the end of a ban, and only a reply from early in a window can speak of a very long one.
   if (isRefused || (Math.max(resetMs, ms) > USUAL_RESET_MS && remaining < size / 2)) return known;
-  if (resetMs <= ms && contradicts(known, stated, capacity)) {
+  if (resetMs <= ms) {
+    if (!contradicts(known, stated, capacity)) return known;
     const shorterMs = Math.max(fallbackMs, claim.claimMs);
     return { ...known, ...claim, ms: shorterMs, ...(shorterMs < ms && { shortenedAt: grantedAt }) };
   }
-  if (resetMs <= ms || grantedAt < shortenedAt) return known;
+  if (grantedAt < shortenedAt) return known;
   if (grantedAt < claimedAt + claimMs + RESET_ROUNDING_MS) return { ...known, ...claim, ms: resetMs };
   // Once an estimate has outlasted its own window, it takes two replies to lengthen it by much.
   return { ...known, ...claim, ms: resetMs > ms + WAIT_ROUNDING_MS ? ms : resetMs, fallbackMs: ms };

@@ -2,14 +2,14 @@
 
 import { USUAL_WINDOW_MS, WAIT_ROUNDING_MS } from "./backoff.js";
 import type { QuotaModel } from "./quota-model.js";
-import { HOLD_GROWTH, RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { HOLD_GROWTH, isOverdraft, RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
 
 /** The share of a bucket that is left for use that the gate cannot see, and for how long after a refusal. */
 const HEADROOM = { share: 0.1, ms: 300_000 };
 
 /** How long a quota takes to refill from empty. Rounding leaves a range, and a belief within it stands. */
-function refillMs(stated: Statement, knownMs: number): number {
-  const { size, remaining, amount, resetMs, latencyMs, isRefused } = stated;
+function refillMsOf(stated: Statement, knownMs: number): number {
+  const { size, remaining, resetMs, latencyMs } = stated;
   const believedMs = knownMs || USUAL_WINDOW_MS;
   const deficit = size - remaining;
   // Some vendors round large remainders to thousands. Whatever the rounding, the call itself is missing.
@@ -21,7 +21,7 @@ function refillMs(stated: Statement, knownMs: number): number {
   const mayBeUsual = Math.min(believedMs, longestFor(resetMs + latencyMs + WAIT_ROUNDING_MS)) >= USUAL_WINDOW_MS;
   const longest = Math.max(longestFor(resetMs), mayBeUsual ? USUAL_WINDOW_MS : 0);
   // A belief that let a call find the bucket empty gets no benefit of the doubt.
-  const roundingMs = isRefused && remaining < amount ? 0 : RESET_ROUNDING_MS;
+  const roundingMs = isOverdraft(stated) ? 0 : RESET_ROUNDING_MS;
   const shortest = ((resetMs - roundingMs) * size) / Math.min(size, Math.max(0, deficit) + grain);
   if (believedMs < shortest) return Math.ceil(Math.min(longest, (resetMs * size) / Math.max(grain, deficit)));
   return longest < believedMs * 0.99 ? Math.ceil(longest) : believedMs;
@@ -30,17 +30,17 @@ function refillMs(stated: Statement, knownMs: number): number {
 /** A bucket holds a call for a minute at most, and for longer only as later replies go on stating a slow refill. */
 export function afterRefill(model: QuotaModel, stated: Statement, now: number): QuotaModel {
   const { size, remaining, amount, grantedAt } = stated;
-  const statedMs = refillMs(stated, model.statedMs);
-  const since = statedMs > 2 * model.statedMs ? now : model.since;
+  const refillMs = refillMsOf(stated, model.refillMs);
+  const since = refillMs > 2 * model.refillMs ? now : model.since;
   const holdMs = Math.max(USUAL_RESET_MS, HOLD_GROWTH * (grantedAt - since));
-  const longestMs = stated.isTrusted ? statedMs : Math.ceil((holdMs * size) / Math.min(amount, size));
+  const longestMs = stated.isTrusted ? refillMs : Math.ceil((holdMs * size) / Math.min(amount, size));
   // Each change is a write to the store, so the bound moves in doublings.
-  const periodMs = Math.min(statedMs, longestMs >= Math.min(statedMs, 2 * model.periodMs) ? longestMs : model.periodMs);
+  const periodMs = Math.min(refillMs, longestMs >= Math.min(refillMs, 2 * model.periodMs) ? longestMs : model.periodMs);
   const isEmptied = stated.isRefused && remaining < 2 * amount;
-  const isSame = statedMs === model.statedMs && periodMs === model.periodMs && model.method === "refill";
+  const isSame = refillMs === model.refillMs && periodMs === model.periodMs && model.method === "refill";
   if (isSame && !isEmptied) return model;
   const headroomUntil = isEmptied ? now + HEADROOM.ms : model.headroomUntil;
-  return { ...model, method: "refill", statedMs, periodMs, since, headroomUntil, isDisproved: false };
+  return { ...model, method: "refill", refillMs, periodMs, since, headroomUntil, isDisproved: false };
 }
 
 /** How much of a stated remainder the gate may use. */

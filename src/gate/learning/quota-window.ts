@@ -8,6 +8,7 @@ import { afterReset, likelyPeriodMs } from "./quota-period.js";
 import { afterSpacedCall } from "./quota-trial.js";
 import {
   callsSince,
+  isOverdraft,
   NEARLY_FULL,
   placeAt,
   RESET_ROUNDING_MS,
@@ -82,8 +83,7 @@ function measureWindow(before: QuotaModel, stated: Statement, now: number): Quot
 /** A window that is kept to should not refuse. It is longer than it was taken to be, or it carries calls over. */
 function afterOverdraft(model: QuotaModel, stated: Statement, now: number): QuotaModel {
   const { method, window, periodMs, longestReset } = model;
-  if (!stated.isRefused || stated.remaining >= stated.amount || periodMs <= SHORT_MS || !hasStood(model, stated))
-    return model;
+  if (!isOverdraft(stated) || periodMs <= SHORT_MS || !hasStood(model, stated)) return model;
   if (isRounded(model) && stated.resetMs <= RESET_ROUNDING_MS)
     return { ...model, since: now, periodMs: Math.min(longestReset.ms, periodMs + ROUNDING_STEP_MS) };
   if (method !== "rate" || window !== "fixed") return model;

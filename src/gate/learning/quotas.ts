@@ -18,7 +18,7 @@ import type { ReportedCall } from "./reported-call.js";
 import { DISBELIEVED_RESET_MS, heededMs } from "./reset-check.js";
 import { isSpacing } from "./spacing.js";
 import { isProbe, type LearnerState, placeOf, stateOf } from "./state.js";
-import { HOLD_GROWTH, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { HOLD_GROWTH, isOverdraft, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
 import { dropRate, hurryFrom } from "./throttling.js";
 
 type Stated = Required<Feedback>["quotas"][number];
@@ -69,8 +69,8 @@ function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean): St
 }
 
 /** The rate that the upstream has been measured to accept. It speaks for a quota only if that quota refused the call. */
-function acceptedRate({ search }: LearnerState, { isRefused, remaining, amount }: Statement): number | undefined {
-  return isRefused && remaining < amount ? search?.plateau : undefined;
+function acceptedRate({ search }: LearnerState, statement: Statement): number | undefined {
+  return isOverdraft(statement) ? search?.plateau : undefined;
 }
 
 /** Whether the model calls for a limit that is not in force. */
@@ -83,11 +83,12 @@ function adopt(draft: Draft, { scope }: ReportedCall, statement: Statement): voi
   const models = state.quotas?.filter(({ until }) => until > now) ?? [];
   const known = models.find(({ name }) => name === statement.name);
   const model = afterStatement(known, statement, now);
-  if (model === known && !isMissing(model, scope, draft.limits, acceptedRate(state, statement))) return;
+  const accepted = acceptedRate(state, statement);
+  if (model === known && !isMissing(model, scope, draft.limits, accepted)) return;
   state.quotas = [...models.filter((one) => one !== known), model].slice(-MOST_QUOTAS);
   draft.keepFor(model.until - now);
   const isInForce = draft.limits.some(({ name, kind }) => name === model.name && kind !== "quota");
-  const limit = limitOf(model, isInForce ? [] : scope.limits, acceptedRate(state, statement));
+  const limit = limitOf(model, isInForce ? [] : scope.limits, accepted);
   // The search takes over from the window's rate, or the calls that it held would leave in a burst.
   if (model.isDisproved && known?.isDisproved === false && model.periodMs > 0 && draft.find(model.name))
     hurryFrom(draft, callsPerSecond(model, statement.amount));

@@ -1,7 +1,7 @@
 // Checks resets that may be too long every time, as when a vendor states them in milliseconds or in another time zone.
 // A quota that comes back long before its reset raises a doubt. Calls then wait only a second for it, which settles that.
 
-import { NEARLY_FULL, RESET_ROUNDING_MS, SHORT_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { isOverdraft, NEARLY_FULL, RESET_ROUNDING_MS, SHORT_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
 
 export interface ResetCheck {
   standing: "believed" | "doubted" | "wrong";
@@ -29,9 +29,9 @@ const isNearlyFull = ({ size, remaining, amount, isRefused }: Statement) =>
 /** Returns the same check if the statement brings nothing new. */
 export function checkReset(check: ResetCheck, stated: Statement, now: number): ResetCheck {
   const { standing, low, wasEarly, clearedUntil = 0 } = check;
-  const { size, remaining, amount, resetMs, grantedAt, isRefused } = stated;
+  const { size, remaining, amount, resetMs, grantedAt } = stated;
   if (stated.reset !== "window" || size === 0 || stated.isTrusted || now < clearedUntil) return check;
-  if (standing !== "believed" && isRefused && remaining < amount && stated.stopMs >= DISBELIEVED_RESET_MS)
+  if (standing !== "believed" && isOverdraft(stated) && stated.stopMs >= DISBELIEVED_RESET_MS)
     return { standing: "believed", clearedUntil: now + CLEARED_MS };
   if (standing === "wrong") return check;
 

@@ -40,6 +40,9 @@ export interface Statement extends Place {
   isOwnPerSecond: boolean;
 }
 
+/** Whether the quota itself refused the call, having too little left for it. */
+export const isOverdraft = ({ isRefused, remaining, amount }: Statement) => isRefused && remaining < amount;
+
 /** A reset is rounded up to a second, and may be read against a date that is rounded down to one. */
 export const RESET_ROUNDING_MS = 2000;
 /** Rounding is much of a window this short. */
