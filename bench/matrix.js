@@ -55,6 +55,8 @@ export const GROUPS = [
   { title: "Nothing; overstated waits", given: { told: 0 }, target: UNTOLD, share: 0.3, axes: LONG_WAITS },
   { title: "The published limit; windows of 5–30 s", given: {}, target: TOLD, ...MIDDLE_WINDOWS },
   { title: "Nothing; windows of 5–30 s", given: { told: 0 }, target: UNTOLD, ...MIDDLE_WINDOWS },
+  { title: "Twice the limit; 10% refused at random", given: { told: 2, randomShare: 0.1 }, target: UNTOLD, share: 0.4 },
+  { title: "Nothing; 10% refused at random", given: { told: 0, randomShare: 0.1 }, target: UNTOLD, share: 0.4 },
 ];
 
 /** The README's rows. */

@@ -35,6 +35,11 @@ describe("told the published limit", () => {
 
   test("300 ms of jitter draws few", () => expectRun(perSecond(20, "log", { transitMs: [15, 315] }), 0.7, 0.015));
 
+  test("a rate that jitter holds just under the limit is seldom tested", async () => {
+    for (const seed of [1, 2, 3, 4])
+      await expectRun(perSecond(3, "fixed", { transitMs: [15, 315], callers: 20, seed }), 0.7, 0.015);
+  });
+
   test("20 calls on an idle limit per minute leave within half a second", async () => {
     const { arrivals } = await simulate(
       perMinute(100, "log", { callers: 20, transitMs: [1, 1], replyMs: SLOW, durationMs: 500 }),
@@ -114,20 +119,6 @@ test.each([perSecond(4, "bucket", { burst: 4 }), perSecond(5, "fixed"), perSecon
   "room that was saved up in a pause does not make a limit pass for random refusals: %j",
   async (cell) => {
     for (const seed of [1, 2, 3, 4, 5, 6]) await expectRun({ ...cell, told: 2, callers: 60, seed }, 0.85, 0.03);
-  },
-);
-
-test.each([
-  [0.05, 0.08],
-  [0.2, 0.2],
-])(
-  "a limit that is not stated is not overrun again and again beside a share of %d refused at random",
-  async (randomShare, most) => {
-    const runs = [];
-    for (const seed of [1, 2, 3, 4]) runs.push(await simulate(perSecond(15, "log", { told: 0, randomShare, seed })));
-    const mean = (figure) => runs.reduce((sum, run) => sum + run[figure], 0) / runs.length;
-    expect(mean("refused")).toBeLessThan(most);
-    expect(mean("used")).toBeGreaterThan(0.7);
   },
 );
 

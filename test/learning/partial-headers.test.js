@@ -2,7 +2,7 @@
 // Slow: simulates minutes of traffic.
 import { describe, expect, test } from "vitest";
 import { simulate } from "../../bench/matrix/simulation.js";
-import { perMinute, perSecond, QUICK } from "./cells.js";
+import { meansOf, perMinute, perSecond, QUICK } from "./cells.js";
 
 async function expectRun(cell, leastUsed, mostRefused) {
   const { used, refused, lost } = await simulate({ callers: 100, ...cell });
@@ -70,13 +70,6 @@ test("a large bucket that states no reset is still counted down", () =>
 
 test("a rate that refusals have confirmed stays in force beside a limit that is too high", () =>
   expectRun(perSecond(20, "log", { told: 2, says: "a reset in epoch seconds" }), 0.85, 0.03));
-
-async function meansOf(cell) {
-  const runs = [];
-  for (let seed = 1; seed <= 8; seed++) runs.push(await simulate({ ...cell, callers: 60, seed }));
-  const mean = (figure) => runs.reduce((sum, run) => sum + run[figure], 0) / runs.length;
-  return { used: mean("used"), refused: mean("refused") };
-}
 
 test("random refusals do not confirm the rate that a small bucket's headers suggest", async () => {
   const cell = perSecond(3, "bucket", { says: "quota headers", randomShare: 0.05, replyMs: [2000, 9000] });

@@ -8,6 +8,8 @@ export interface RateSearch {
   /** The rate that the upstream is taken to accept. It is as certain as a measurement of `weight` calls. */
   plateau: number;
   weight: number;
+  /** How far under the plateau the curve starts, as a logarithm. */
+  headroom: number;
   /** The curve climbs to the plateau for `climbMs`, until `levelAt`, and to e times that in a further `probeMs`. */
   levelAt: number;
   climbMs: number;
@@ -47,16 +49,15 @@ const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 30_000, longestMs: 150_000
  * Hurried steps are larger, since a first guess may be far too low.
  */
 const STEP = { ms: 200, least: 1.01, most: 1.12, usedShare: 0.6, mostHurried: 1.25 };
-
-/** How far under its plateau the curve starts: about the error of the estimate. */
-const headroom = (weight: number) => 0.02 + 0.65 / weight ** 0.6;
+/** Random refusals hide those of a probe, so it takes more calls the larger their share. It starts just under the goodput. */
+const IN_NOISE = { callsPerShare: 2000, ofGoodput: 0.95 };
 
 /** The rate, less what is only a probe above the plateau. */
 export const believedRate = ({ rate, plateau }: RateSearch) => Math.min(rate, plateau);
 
-function rateAt({ plateau, weight, levelAt, climbMs, probeMs }: RateSearch, now: number): number {
+function rateAt({ plateau, headroom, levelAt, climbMs, probeMs }: RateSearch, now: number): number {
   const ms = now - levelAt;
-  return plateau * Math.exp(ms < 0 ? -headroom(weight) * (ms / climbMs) ** 2 : (ms / probeMs) ** 3);
+  return plateau * Math.exp(ms < 0 ? -headroom * (ms / climbMs) ** 2 : (ms / probeMs) ** 3);
 }
 
 /** A window takes up to its length to object, so a probe must not outrun it. */
@@ -64,14 +65,23 @@ function probeMsFor(stopMs: number, leastMs: number): number {
   return Math.min(Math.max(PROBE.stops * stopMs, leastMs), PROBE.longestMs);
 }
 
+const climbMsFor = (probeMs: number) => Math.min(CLIMB.share * probeMs, CLIMB.mostMs);
+
 /** A search that stands at a rate which no refusal has measured, and is about to probe above it. */
-export function searchAt(rate: number, admitted: number, now: number, stopMs = 0, isNearLimit = false): RateSearch {
-  const curve = {
-    levelAt: now,
-    climbMs: 0,
-    probeMs: probeMsFor(stopMs, isNearLimit ? NEAR_LIMIT_PROBE_MS : PROBE.leastMs),
-  };
+export function searchAt(rate: number, admitted: number, now: number, stopMs = 0): RateSearch {
+  const curve = { headroom: 0, levelAt: now, climbMs: 0, probeMs: probeMsFor(stopMs, PROBE.leastMs) };
   return { rate, plateau: rate, weight: WEIGHT.stated + rate, ...curve, stopMs, steppedAt: now, admitted };
+}
+
+/** Makes a new search climb to its plateau from under the goodput, where all refusals are random ones and show their share. */
+export function searchInNoise(search: RateSearch, share: number, isStated: boolean): RateSearch {
+  const { plateau, stopMs, levelAt } = search;
+  const rate = plateau * (1 - share) * IN_NOISE.ofGoodput;
+  const callsMs = ((PROBE.calls + IN_NOISE.callsPerShare * share) * 1000) / plateau;
+  const probeMs = probeMsFor(stopMs, Math.max(isStated ? NEAR_LIMIT_PROBE_MS : PROBE.leastMs, callsMs));
+  const climbMs = climbMsFor(probeMs);
+  const curve = { headroom: Math.log(plateau / rate), levelAt: levelAt + climbMs, climbMs, probeMs };
+  return { ...search, rate, weight: 1 / share, ...curve };
 }
 
 /** Whether the stop is a wait that the upstream states however soon it has room, and that costs more than a few calls. */
@@ -119,10 +129,12 @@ export function afterEpisode(before: RateSearch | undefined, episode: Episode, i
     : probeMsFor(stopMs - WAIT_ROUNDING_MS, PROBE.leastMs);
   const steadyMs = (weight * gapMs) ** 2 / CLIMB.steadyMs;
   const isMeasured = before && isPenalty(before, episode) && plateau > PENALTY.deepestCut * before.rate;
-  const usualMs = Math.min(Math.min(CLIMB.share * probeMs, CLIMB.mostMs) + steadyMs, CLIMB.longestMs);
+  const usualMs = Math.min(climbMsFor(probeMs) + steadyMs, CLIMB.longestMs);
   const climbMs = usualMs + (isMeasured ? PENALTY.stops * episode.pauseMs : 0);
-  const curve = { levelAt: episode.reopensAt + climbMs, climbMs, probeMs };
-  const rate = plateau * Math.exp(-headroom(weight));
+  // The headroom is about the error of the estimate.
+  const headroom = 0.02 + 0.65 / weight ** 0.6;
+  const curve = { headroom, levelAt: episode.reopensAt + climbMs, climbMs, probeMs };
+  const rate = plateau * Math.exp(-headroom);
   return { rate, plateau, weight, ...curve, stopMs, steppedAt: episode.reopensAt, admitted: 0 };
 }
 

@@ -1,88 +1,80 @@
-// Tells random refusals from those of a limit. A limit does not refuse calls that come more slowly than it was just
-// seen to accept them, so such a refusal is noise. From then on, a CUSUM test watches for more refusals than that explains.
+// While an upstream refuses calls at random, a CUSUM test watches for more refusals than that explains. Those come of a
+// limit, and the goodput at the time measures it.
 
-import type { Episode } from "./backoff.js";
 import type { RateSearch } from "./cubic.js";
 
-/** The episodes since a probe above the plateau was last refused: their sums, best goodput, and the rate before them. */
-interface Suspicion {
-  calls: number;
+/** A moment in a test: its time, the store's count of granted calls, the refusals so far, and the pace. */
+interface Sample {
+  at: number;
+  sequence: number;
   refusals: number;
-  ms: number;
-  endedAt: number;
-  goodput: number;
   rate: number;
 }
 
-interface Verdict {
-  until: number;
-  /** The share of calls that may be refused with no reaction. */
-  tolerance: number;
-  /** Refusals beyond the tolerance, as of this count of granted calls. */
+export interface Cusum {
+  /** The share of calls that is refused at random. It is as certain as a measurement of `weight` calls. */
+  share: number;
+  weight: number;
+  /** Refusals beyond what that share explains. */
   excess: number;
-  sequence: number;
-  /** The pace when there last was no excess. */
-  rate: number;
+  /** The slowest pace at which a call was refused. */
+  slowestRate?: number;
+  /** Where the test began, where its excess did, and the latest refusal. */
+  first: Sample;
+  onset: Sample;
+  last: Sample;
 }
 
-export interface NoiseTest {
-  suspicion?: Suspicion;
-  verdict?: Verdict;
-  /** If excess refusals ended the last verdict, there is a limit as well. This is the goodput at which they began. */
-  ceiling?: number | undefined;
+/** A short measurement may owe much to a burst, so each is taken to have been longer. Refusals leave little of one. */
+export const BURST_MS = { run: 300, whileRefused: 100 };
+/** The share is only an estimate, so higher odds of a refusal are tolerated. It is too high if one run of calls misses many. */
+const TOLERANCE = { odds: 1.6, mostMissing: 9 };
+/** Chance seldom gives this much excess. */
+const ALARM = { leastExcess: 3, excessPerTolerance: 15 };
+/** A test trusts the share that it begins with as much as this many refusals, at most. */
+const PRIOR_REFUSALS = 8;
+/** An upstream that refuses more than this share of calls is shut. */
+const SHUT_SHARE = 0.8;
+
+const toleranceOf = (share: number) => (TOLERANCE.odds * share) / (1 + (TOLERANCE.odds - 1) * share);
+
+export function beginCusum(share: number, weight: number, from: Omit<Sample, "refusals">): Cusum {
+  const first = { ...from, refusals: 0 };
+  return { share, weight: Math.min(weight, PRIOR_REFUSALS / share), excess: 0, first, onset: first, last: first };
 }
 
-/** A refusal among accepted calls. `last` is the episode before it, and `pace` what spaced the calls since. */
-interface FreshRefusal {
-  last: Episode;
-  pace: RateSearch | undefined;
-  sequence: number;
-  /** A stated rate holds the pace, so excess refusals are more likely chance than a limit. */
-  isStated: boolean;
+/** Whether a rate is too low for a limit to refuse, even if the share that went into its estimate is too high. */
+export const isClearOf = (limit: number, rate: number, share: number) => rate < limit * (1 - share / 2);
+
+export function addRefusal(test: Cusum, sequence: number, pace: RateSearch, now: number): Cusum {
+  const { first, last, slowestRate = pace.rate } = test;
+  if (sequence <= first.sequence) return test;
+  const calls = Math.max(0, sequence - last.sequence);
+  const sample = { at: now, sequence: last.sequence + calls, refusals: last.refusals + 1, rate: pace.rate };
+  // A share that was measured near the limit would rise with its refusals, and the pace would follow.
+  const isClear = isClearOf(pace.plateau, pace.rate, test.share);
+  const weight = test.weight + (isClear ? calls : 0);
+  const measured = isClear ? (test.share * test.weight + 1) / weight : test.share;
+  const share = Math.min(measured, TOLERANCE.mostMissing / calls, SHUT_SHARE);
+  const carried = Math.max(0, test.excess - calls * toleranceOf(share));
+  const onset = carried > 0 ? test.onset : sample;
+  return { share, weight, excess: carried + 1, slowestRate, first, onset, last: sample };
 }
 
-/** A short measurement may owe much to a burst, so each is taken to have been longer by this, or by a long pause. */
-const BURST_MS = 300;
-/** A shorter first run may have been one burst. */
-const FIRST_RUN_MS = 1000;
-/** Jitter can make a limit refuse a few calls just under its goodput. */
-const CLEARLY_UNDER = 0.95;
-/** A share that is drawn from a few refusals may be too low. It is too high if one run of accepted calls misses many. */
-const TOLERANCE = { perShare: 1.6, most: 0.8, mostMissing: 15 };
-/** A verdict ends after some time and calls, or with more excess refusals than chance gives at its tolerance. */
-const VERDICT = { ms: 150_000, calls: 1500, leastExcess: 4, excessPerTolerance: 25 };
+/** `caution` multiplies the allowance for chance. */
+export const raisesAlarm = ({ excess, share }: Cusum, caution: number) =>
+  excess >= ALARM.leastExcess + caution * ALARM.excessPerTolerance * toleranceOf(share);
 
-function underVerdict(verdict: Verdict, { pace, sequence, isStated }: FreshRefusal, now: number): NoiseTest {
-  if (now >= verdict.until) return {};
-  const calls = Math.max(0, sequence - verdict.sequence);
-  const tolerance = Math.min(verdict.tolerance, TOLERANCE.mostMissing / calls);
-  const excess = Math.max(0, verdict.excess - calls * tolerance) + 1;
-  const rate = excess === 1 && pace ? pace.rate : verdict.rate;
-  if (excess >= VERDICT.leastExcess + VERDICT.excessPerTolerance * tolerance)
-    return isStated ? {} : { ceiling: rate * (1 - tolerance) };
-  return { verdict: { ...verdict, tolerance, excess, sequence: verdict.sequence + calls, rate } };
+export const isShut = ({ onset, last }: Cusum) =>
+  last.refusals - onset.refusals > SHUT_SHARE * (last.sequence - onset.sequence);
+
+function goodputBetween(from: Sample, to: Sample, burstMs: number): number {
+  const calls = to.sequence - from.sequence;
+  // Time in which the spacing let calls go, and none went, does not count.
+  const ms = Math.min(to.at - from.at + burstMs, (calls * 1000) / from.rate);
+  return (Math.max(0, calls - (to.refusals - from.refusals)) * 1000) / Math.max(1, ms);
 }
 
-/** A new verdict comes with the suspicion that led to it. Its rate is the one to go back to. */
-export function afterRefusal(test: NoiseTest, refusal: FreshRefusal, now: number): NoiseTest {
-  const { last, pace, sequence, isStated } = refusal;
-  const { suspicion: known, verdict, ceiling } = test;
-  if (verdict) return underVerdict(verdict, refusal, now);
-  if (!pace) return {};
-  if (!known || pace.rate > pace.plateau) {
-    // A first run at a stated rate is evidence too, unless it was one burst or the upstream cut it short.
-    const isEvidence = isStated && last.isFirst && last.pauses === 0 && last.runMs >= FIRST_RUN_MS;
-    const { calls, refusals, runMs } = isEvidence ? last : { calls: 0, refusals: 0, runMs: 0 };
-    const suspicion = { calls, refusals, ms: runMs, endedAt: last.reopensAt, goodput: 0, rate: pace.rate };
-    return { ceiling, suspicion };
-  }
-  const [calls, refusals] = [known.calls + last.calls, known.refusals + last.refusals];
-  const ms = known.ms + last.reopensAt - known.endedAt;
-  const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + Math.max(BURST_MS, pace.stopMs)));
-  const suspicion = { calls, refusals, ms, endedAt: last.reopensAt, goodput, rate: known.rate };
-  if (pace.rate > CLEARLY_UNDER * goodput) return { ceiling, suspicion };
-  const tolerance = Math.min((TOLERANCE.perShare * (refusals + 1)) / (calls + sequence), TOLERANCE.most);
-  const until = now + Math.max(VERDICT.ms, (VERDICT.calls * 1000) / known.rate);
-  const rate = ceiling ? Math.min(known.rate, Math.max(ceiling, goodput)) : known.rate;
-  return { ceiling, suspicion, verdict: { until, tolerance, excess: 0, sequence, rate } };
-}
+/** A short window shows its limit while it refuses, and a long one only over the whole run. */
+export const goodputOf = ({ first, onset, last }: Cusum) =>
+  Math.max(goodputBetween(first, last, BURST_MS.run), goodputBetween(onset, last, BURST_MS.whileRefused));

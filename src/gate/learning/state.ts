@@ -1,9 +1,9 @@
 import type { Learned } from "../../stores/contract.js";
 import type { Episode } from "./backoff.js";
 import type { RateSearch } from "./cubic.js";
-import type { NoiseTest } from "./cusum.js";
 import type { SizeSearch } from "./hill-climbing.js";
 import type { Callers } from "./measuring.js";
+import type { Noise } from "./noise.js";
 import type { QuotaModel } from "./quota-model.js";
 import type { KeyRefusal } from "./reach.js";
 
@@ -16,7 +16,7 @@ export interface LearnerState {
   /** Set if the episode may give a rate. */
   measuring?: (Callers & { isStated: boolean }) | undefined;
   search?: RateSearch | undefined;
-  noise?: NoiseTest;
+  noise?: Noise;
   quotas?: QuotaModel[];
   /** One for each adaptive concurrency limit. */
   sizes?: SizeSearch[];
@@ -28,7 +28,7 @@ export interface LearnerState {
 }
 
 /** Raised when a state changes its shape. What another version stored is then learned again, while its limits run out. */
-const VERSION = 8;
+const VERSION = 9;
 const BLANK: LearnerState = {};
 
 // Every reply to a gate that has learned something reads the state, which seldom changes.

@@ -13,10 +13,10 @@ import {
   USUAL_WINDOW_MS,
 } from "./backoff.js";
 import { afterEpisode, afterProgress, believedRate, type RateSearch, searchAt } from "./cubic.js";
-import { afterRefusal } from "./cusum.js";
 import type { Draft } from "./draft.js";
 import type { FirstRun } from "./first-runs.js";
 import { asMeasured, type Callers, isOutage, showsRate } from "./measuring.js";
+import { judgeRefusal } from "./noise.js";
 import { RAMP_MS, rampAfterPause } from "./slow-start.js";
 import { confirmSpacing, type StatedRate, spaceEvenly, statedRate } from "./spacing.js";
 import { stateOf } from "./state.js";
@@ -68,12 +68,11 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   if (isNew) [state.isBurst, state.pace] = [stated?.isSpaced === false, paceOf(state.search, last && stated, now)];
   const { isBurst, pace } = state;
   if (isNew && last) {
-    state.noise = afterRefusal(state.noise ?? {}, { last, pace, sequence: refusal.sequence, isStated }, now);
-    const { suspicion, verdict, ceiling } = state.noise;
-    // A new verdict undoes the cuts that led to it.
-    if (verdict && suspicion)
-      setSearch(draft, searchAt(verdict.rate, admitted, now, pace?.stopMs, ceiling !== undefined));
-    if (verdict) return;
+    const { sequence } = refusal;
+    const { noise, search } = judgeRefusal(state.noise ?? {}, { last, pace, sequence, isStated, admitted, now });
+    state.noise = noise;
+    if (search) setSearch(draft, search);
+    if (noise.verdict) return;
   }
 
   const traffic = { now, admitted, gapMs: pace && 1000 / believedRate(pace) };

@@ -1,0 +1,38 @@
+// A limit that is not stated, or is stated too high, beside refusals that come at random.
+// Slow: simulates minutes of traffic.
+import { expect, test } from "vitest";
+import { simulate } from "../../bench/matrix/simulation.js";
+import { meansOf, perMinute, perSecond } from "./cells.js";
+
+test.each([
+  [perSecond(15, "log", { told: 0, randomShare: 0.05 }), 0.85, 0.07],
+  [perSecond(15, "log", { told: 0, randomShare: 0.2 }), 0.7, 0.08],
+  [perSecond(3, "bucket", { told: 0, randomShare: 0.2 }), 0.8, 0.16],
+  [perSecond(15, "bucket", { told: 2, randomShare: 0.2 }), 0.85, 0.14],
+  [perSecond(15, "fixed", { told: 2, randomShare: 0.05 }), 0.9, 0.09],
+  [perSecond(15, "log", { told: 1.4, randomShare: 0.1, durationMs: 300_000 }), 0.85, 0.07],
+  [perMinute(180, "log", { told: 2, randomShare: 0.1 }), 0.9, 0.13],
+  [perMinute(180, "fixed", { told: 0, randomShare: 0.2 }), 0.85, 0.11],
+])("the limit is not overrun again and again: %j", async (cell, leastUsed, mostRefused) => {
+  const { used, refused, lost } = await meansOf(cell);
+  expect(used).toBeGreaterThan(leastUsed);
+  expect(refused).toBeLessThan(mostRefused);
+  // With a fifth refused at random, some calls meet six refusals in a row.
+  expect(lost).toBeLessThan(2.5);
+});
+
+test.each([0, 2])(
+  "told %i times the limit, the gate keeps to it closely once the random refusals end",
+  async (told) => {
+    const cell = perSecond(15, "log", {
+      told,
+      randomShare: 0.15,
+      randomUntilMs: 60_000,
+      durationMs: 480_000,
+      callers: 30,
+    });
+    const { used, refused } = (await simulate(cell)).during(240_000);
+    expect(used).toBeGreaterThan(0.9);
+    expect(refused).toBeLessThan(0.015);
+  },
+);
