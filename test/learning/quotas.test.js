@@ -2,7 +2,7 @@
 import { createGate } from "headgate";
 import { describe, expect, test } from "vitest";
 import { advance, simulate, sleep, useVirtualTime } from "./simulation.js";
-import { bucket, clockWindow, fixedWindow, rollingWindow } from "./upstreams.js";
+import { bucket, clockWindow, fixedWindow, restating, rollingWindow } from "./upstreams.js";
 
 useVirtualTime();
 
@@ -169,12 +169,6 @@ describe("a quota that refills", () => {
     expect(run.during(140_000).perSecond).toBeGreaterThan(3.8);
   });
 });
-
-/** The upstream, with each reset that it states replaced by `resetOf(quota)`. */
-const restating = (upstream, resetOf) => (now) => {
-  const reply = upstream(now);
-  return { ...reply, quotas: reply.quotas.map((quota) => ({ ...quota, resetMs: resetOf(quota) })) };
-};
 
 test.each([
   // A hold of more than a minute is tested, once in each window.

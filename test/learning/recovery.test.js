@@ -4,7 +4,7 @@ import { createGate, memoryStore } from "headgate";
 import { describe, expect, test } from "vitest";
 import { ENFORCEMENTS } from "../../bench/matrix/enforcement.js";
 import { advance, between, simulate, sleep, useVirtualTime } from "./simulation.js";
-import { bucket, clockWindow, fixedWindow, rollingWindow } from "./upstreams.js";
+import { bucket, clockWindow, fixedWindow, restating, rollingWindow } from "./upstreams.js";
 
 useVirtualTime();
 
@@ -151,13 +151,7 @@ test.each([10_000, 45_000])("a short window is found again after a spell of rese
 
 test("a window is not measured again and again when some of its replies state an earlier end", async () => {
   const limited = clockWindow({ limit: 60, perMs: 60_000, firstEndsAt: 60_000, headers: "seconds" });
-  const upstream = (now) => {
-    const {
-      quotas: [quota],
-      ...reply
-    } = limited(now);
-    return { ...reply, quotas: [{ ...quota, resetMs: Math.max(0, quota.resetMs - (Math.random() < 0.3 ? 5000 : 0)) }] };
-  };
+  const upstream = restating(limited, ({ resetMs }) => Math.max(0, resetMs - (Math.random() < 0.3 ? 5000 : 0)));
   const news = [];
   const onGate = (gate) => gate.on("learned", (event) => news.push(event));
   await simulate(upstream, { callers: 30, replyMs: [1000, 3000], ms: 900_000, onGate });

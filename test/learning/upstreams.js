@@ -81,3 +81,9 @@ export function bucket({ limit, perMs = 1000, burst, unit = "requests", grain = 
     });
   };
 }
+
+/** The upstream, with each reset that it states replaced by `resetOf(quota)`. */
+export const restating = (upstream, resetOf) => (now) => {
+  const reply = upstream(now);
+  return { ...reply, quotas: reply.quotas.map((quota) => ({ ...quota, resetMs: resetOf(quota) })) };
+};
