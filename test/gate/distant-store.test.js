@@ -117,7 +117,7 @@ describe("late grants", () => {
   test.each([
     ["a worker that is prompt", 0],
     ["a worker that has lately been slow", 1990],
-  ])("are never used by %s when their requests had to be repeated, however often", async (_worker, backMs) => {
+  ])("are not used by %s when eight replies in a row are lost", async (_worker, backMs) => {
     const { gate, store } = await connected({ backMs }, { limits: ["2/s"] });
     submit(gate);
     await advance(10_000);
@@ -127,6 +127,18 @@ describe("late grants", () => {
     const starts = results(calls);
     expect(starts[0]).toBeGreaterThan(10_000 + 8 * 900);
     expect(starts.map((start) => Math.round(start - starts[0]))).toEqual([0, 0, 1000, 1000]);
+  });
+
+  test("do not hold calls for good if every first reply is lost", async () => {
+    const { gate } = await connected(
+      { repliesToLose: Number.POSITIVE_INFINITY, lostAfterMs: 100 },
+      { limits: ["2/s"] },
+    );
+    const calls = submitMany(gate, 4);
+    await advance(10_000);
+    const starts = results(calls);
+    expect(starts[2] - starts[0]).toBeGreaterThanOrEqual(1000);
+    expect(starts[3]).toBeLessThan(10_000);
   });
 
   test("still get calls through if every reply is late, at no more than the limit", async () => {

@@ -151,8 +151,8 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
     this.syncSoon();
   }
 
-  answered(reply: Reply, wasRepeated: boolean): void {
-    this.apply(reply, wasRepeated);
+  answered(reply: Reply, repeatedAt: number | undefined): void {
+    this.apply(reply, repeatedAt);
     this.syncSoon();
   }
 
@@ -266,10 +266,10 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
     abandoned.clear();
   }
 
-  private apply(reply: Reply, wasRepeated = false): void {
+  private apply(reply: Reply, repeatedAt?: number): void {
     const { request, groups, batch, sentAt, woken } = this.pending as PendingRequest;
     const receivedAt = monotonicNow();
-    const freshUntil = this.clock.observe(reply.now, sentAt, receivedAt, wasRepeated);
+    const freshUntil = this.clock.observe(reply.now, sentAt, receivedAt, repeatedAt);
     if (this.isShared) {
       this.lateness.noteRoundTrip(receivedAt - sentAt);
       for (const { hold } of reply.answers) if (hold) hold.askAgainMs = this.lateness.askInMs(hold.askAgainMs);

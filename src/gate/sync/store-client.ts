@@ -12,8 +12,8 @@ const OUTAGE_MS = 30_000;
 
 export interface StoreClientHost {
   wake: Wake;
-  /** `wasRepeated` says that an earlier try failed, and the reply may be the one that the store made for it. */
-  answered(reply: Reply, wasRepeated: boolean): void;
+  /** `repeatedAt` is set if earlier tries failed, and the reply may then be one that the store made for them. */
+  answered(reply: Reply, repeatedAt: number | undefined): void;
   down(error: HeadgateError): void;
   up(): void;
   /** Whatever waits for the store must fail. With `isDropped` the request is over; otherwise it is still being sent. */
@@ -94,19 +94,19 @@ export class StoreClient {
 
   private attempt(): void {
     const request = this.request as Request;
+    const repeatedAt = this.failures > 0 ? monotonicNow() : undefined;
     (this.session.exchange(request) as Promise<Reply>).then(
-      (reply) => this.request === request && this.succeed(reply),
+      (reply) => this.request === request && this.succeed(reply, repeatedAt),
       (error) => this.request === request && this.fail(error),
     );
   }
 
-  private succeed(reply: Reply): void {
+  private succeed(reply: Reply, repeatedAt: number | undefined): void {
     const wasDown = this.state === "down" || this.state === "lost";
-    const wasRepeated = this.failures > 0;
     this.state = "up";
     this.finish();
     if (wasDown) this.announceUp();
-    this.host.answered(reply, wasRepeated);
+    this.host.answered(reply, repeatedAt);
   }
 
   private fail(error: unknown): void {
