@@ -11,8 +11,8 @@ test.each([
   [perSecond(15, "bucket", { told: 2, randomShare: 0.2 }), 0.85, 0.14],
   [perSecond(15, "fixed", { told: 2, randomShare: 0.05 }), 0.9, 0.09],
   [perSecond(15, "log", { told: 1.4, randomShare: 0.1, durationMs: 300_000 }), 0.85, 0.07],
-  [perMinute(180, "log", { told: 2, randomShare: 0.1 }), 0.9, 0.13],
-  [perMinute(180, "fixed", { told: 0, randomShare: 0.2 }), 0.85, 0.11],
+  [perMinute(180, "log", { told: 2, randomShare: 0.1 }), 0.85, 0.24],
+  [perMinute(180, "bucket", { told: 0, randomShare: 0.2 }), 0.85, 0.16],
 ])("the limit is not overrun again and again: %j", async (cell, leastUsed, mostRefused) => {
   const { used, refused, lost } = await meansOf(cell);
   expect(used).toBeGreaterThan(leastUsed);

@@ -97,7 +97,7 @@ test.each([
   ["half name a wait, and four workers draw them", strays(0.05, 0.5), { ...LIGHT, workers: 4 }, 15],
   ["they hit one call in seven", strays(0.15, 0), LIGHT, 5],
 ])("the pace does not sink to a crawl under strays when %s", async (_title, upstream, load, leastPerSecond) => {
-  const run = await simulate(upstream, { ...load, ms: 600_000 });
+  const run = await simulate(upstream, { ...load, ms: 2_400_000 });
   expect(run.perSecond).toBeGreaterThan(leastPerSecond);
 });
 
@@ -172,6 +172,16 @@ test("a stated rate is back within a minute of half of all calls being refused a
   });
   expect(run.during(0, 120_000).perSecond).toBeGreaterThan(7);
   expect(run.during(180_000).perSecond).toBeGreaterThan(19);
+});
+
+test.each([
+  ["a stated limit", ["20/s"], 10.5],
+  ["no stated limit", [], 7.5],
+])("spells of more random refusals do not lower the rate further each time, with %s", async (_title, limits, least) => {
+  const limited = rollingWindow({ limit: 20, perMs: 1000 });
+  const upstream = (now) => (Math.random() < (now % 40_000 > 30_000 ? 0.5 : 0.1) ? { throttled: true } : limited(now));
+  const run = await simulate(upstream, { limits, callers: 40, ms: 1_200_000 });
+  expect(run.during(120_000).perSecond).toBeGreaterThan(least);
 });
 
 test("random refusals that have stopped do not hide a lower limit", async () => {

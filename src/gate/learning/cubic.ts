@@ -67,7 +67,7 @@ function probeMsFor(stopMs: number, leastMs: number): number {
 
 const climbMsFor = (probeMs: number) => Math.min(CLIMB.share * probeMs, CLIMB.mostMs);
 
-/** A search that stands at a rate which no refusal has measured, and is about to probe above it. */
+/** A search that stands at a rate, and is about to probe above it. */
 export function searchAt(rate: number, admitted: number, now: number, stopMs = 0): RateSearch {
   const curve = { headroom: 0, levelAt: now, climbMs: 0, probeMs: probeMsFor(stopMs, PROBE.leastMs) };
   return { rate, plateau: rate, weight: WEIGHT.stated + rate, ...curve, stopMs, steppedAt: now, admitted };
@@ -78,9 +78,13 @@ export function searchInNoise(search: RateSearch, share: number, isStated: boole
   const { plateau, stopMs, levelAt } = search;
   const rate = plateau * (1 - share) * IN_NOISE.ofGoodput;
   const callsMs = ((PROBE.calls + IN_NOISE.callsPerShare * share) * 1000) / plateau;
-  const probeMs = probeMsFor(stopMs, Math.max(isStated ? NEAR_LIMIT_PROBE_MS : PROBE.leastMs, callsMs));
+  const probeMs = probeMsFor(
+    stopMs,
+    isStated ? NEAR_LIMIT_PROBE_MS : Math.min(PROBE.leastMs + callsMs, NEAR_LIMIT_PROBE_MS),
+  );
   const climbMs = climbMsFor(probeMs);
   const curve = { headroom: Math.log(plateau / rate), levelAt: levelAt + climbMs, climbMs, probeMs };
+  // Should the verdict end, the plateau weighs no more than the calls between two refusals.
   return { ...search, rate, weight: 1 / share, ...curve };
 }
 

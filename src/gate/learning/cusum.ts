@@ -25,18 +25,22 @@ export interface Cusum {
   last: Sample;
 }
 
-/** A short measurement may owe much to a burst, so each is taken to have been longer. Refusals leave little of one. */
+/** A short measurement may owe much to a burst, so each is taken to have been longer: less so once the limit refuses. */
 export const BURST_MS = { run: 300, whileRefused: 100 };
-/** The share is only an estimate, so higher odds of a refusal are tolerated. It is too high if one run of calls misses many. */
-const TOLERANCE = { odds: 1.6, mostMissing: 9 };
+/** The share is only an estimate, so odds of a refusal that are this much higher are tolerated. */
+const TOLERATED_ODDS = 1.6;
+/** The share is too high if it expects more refusals than this in a run of calls that had none. */
+const MOST_MISSING = 9;
 /** Chance seldom gives this much excess. */
 const ALARM = { leastExcess: 3, excessPerTolerance: 15 };
 /** A test trusts the share that it begins with as much as this many refusals, at most. */
 const PRIOR_REFUSALS = 8;
 /** An upstream that refuses more than this share of calls is shut. */
 const SHUT_SHARE = 0.8;
+/** A goodput that has held for this long, and then falls to this share of itself, shows a change in the upstream. */
+const CHANGE = { heldMs: 3000, share: 0.85 };
 
-const toleranceOf = (share: number) => (TOLERANCE.odds * share) / (1 + (TOLERANCE.odds - 1) * share);
+const toleranceOf = (share: number) => (TOLERATED_ODDS * share) / (1 + (TOLERATED_ODDS - 1) * share);
 
 export function beginCusum(share: number, weight: number, from: Omit<Sample, "refusals">): Cusum {
   const first = { ...from, refusals: 0 };
@@ -55,7 +59,7 @@ export function addRefusal(test: Cusum, sequence: number, pace: RateSearch, now:
   const isClear = isClearOf(pace.plateau, pace.rate, test.share);
   const weight = test.weight + (isClear ? calls : 0);
   const measured = isClear ? (test.share * test.weight + 1) / weight : test.share;
-  const share = Math.min(measured, TOLERANCE.mostMissing / calls, SHUT_SHARE);
+  const share = Math.min(measured, MOST_MISSING / calls, SHUT_SHARE);
   const carried = Math.max(0, test.excess - calls * toleranceOf(share));
   const onset = carried > 0 ? test.onset : sample;
   return { share, weight, excess: carried + 1, slowestRate, first, onset, last: sample };
@@ -68,11 +72,20 @@ export const raisesAlarm = ({ excess, share }: Cusum, caution: number) =>
 export const isShut = ({ onset, last }: Cusum) =>
   last.refusals - onset.refusals > SHUT_SHARE * (last.sequence - onset.sequence);
 
+const acceptedBetween = (from: Sample, to: Sample) =>
+  Math.max(0, to.sequence - from.sequence - (to.refusals - from.refusals));
+
+/** Whether the upstream now takes fewer calls than it did. A limit that the pace has run into goes on taking as many. */
+export function hasChanged({ first, onset, last }: Cusum): boolean {
+  const [heldMs, sinceMs] = [onset.at - first.at, last.at - onset.at];
+  const expected = (acceptedBetween(first, onset) * sinceMs) / heldMs;
+  return heldMs > CHANGE.heldMs && acceptedBetween(onset, last) < CHANGE.share * expected;
+}
+
 function goodputBetween(from: Sample, to: Sample, burstMs: number): number {
-  const calls = to.sequence - from.sequence;
   // Time in which the spacing let calls go, and none went, does not count.
-  const ms = Math.min(to.at - from.at + burstMs, (calls * 1000) / from.rate);
-  return (Math.max(0, calls - (to.refusals - from.refusals)) * 1000) / Math.max(1, ms);
+  const ms = Math.min(to.at - from.at + burstMs, ((to.sequence - from.sequence) * 1000) / from.rate);
+  return (acceptedBetween(from, to) * 1000) / Math.max(1, ms);
 }
 
 /** A short window shows its limit while it refuses, and a long one only over the whole run. */

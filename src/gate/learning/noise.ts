@@ -3,7 +3,17 @@
 
 import type { Episode } from "./backoff.js";
 import { type RateSearch, searchAt, searchInNoise } from "./cubic.js";
-import { addRefusal, BURST_MS, beginCusum, type Cusum, goodputOf, isClearOf, isShut, raisesAlarm } from "./cusum.js";
+import {
+  addRefusal,
+  BURST_MS,
+  beginCusum,
+  type Cusum,
+  goodputOf,
+  hasChanged,
+  isClearOf,
+  isShut,
+  raisesAlarm,
+} from "./cusum.js";
 
 /** The episodes since a probe above the plateau was last refused: their sums, best goodput, and the rate before them. */
 interface Suspicion {
@@ -18,12 +28,14 @@ interface Suspicion {
 interface Verdict {
   until: number;
   test: Cusum;
+  /** It has stood through an alarm. */
+  hasMetLimit?: boolean;
 }
 
 export interface Noise {
   suspicion?: Suspicion;
   verdict?: Verdict;
-  /** The goodput at the latest alarm, which showed that there is a limit as well. */
+  /** The goodput at the latest alarm that was taken for a limit. */
   ceiling?: number | undefined;
 }
 
@@ -48,7 +60,7 @@ const FIRST_RUN_MS = 1000;
 /** Jitter can make a limit refuse a few calls just under its goodput. */
 const CLEARLY_UNDER = 0.95;
 const LARGEST_SHARE = 0.7;
-/** A verdict is checked again after this much time, and this many calls. */
+/** A verdict and its ceiling are forgotten after this much time, or this many calls if they take longer. */
 const VERDICT = { ms: 150_000, calls: 1500 };
 /** A limit above this share of a stated rate is more likely chance, so the first alarm for one takes more excess. */
 const NEAR_STATED = { share: 0.6, caution: 4 };
@@ -65,11 +77,13 @@ function underVerdict(verdict: Verdict, ceiling: number | undefined, refusal: Fr
   const isUnlikely = isStated && !ceiling && limit > NEAR_STATED.share * pace.rate;
   if (!raisesAlarm(test, isUnlikely ? NEAR_STATED.caution : 1))
     return { noise: { ceiling, verdict: { ...verdict, test } } };
+  // A spell of overload is no limit. Were it taken for one, each spell would lower the rate further.
+  if (hasChanged(test)) return { noise: verdict.hasMetLimit && !isStated ? { ceiling } : {} };
   // The verdict stands only if calls were refused under the limit too, and the upstream needs no pause.
   if (!isClearOf(limit, slowestRate, share) || isShut(test)) return { noise: { ceiling: goodput } };
   const next = beginCusum(share, weight, { at: now, sequence: admitted, rate: goodput });
   const search = searchInNoise(searchAt(limit, admitted, now, pace.stopMs), share, isStated);
-  return { noise: { ceiling: goodput, verdict: { ...verdict, test: next } }, search };
+  return { noise: { ceiling: goodput, verdict: { ...verdict, test: next, hasMetLimit: true } }, search };
 }
 
 export function judgeRefusal({ suspicion: known, verdict, ceiling }: Noise, refusal: FreshRefusal): Judgement {
