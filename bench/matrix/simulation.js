@@ -52,10 +52,11 @@ export const OVERSTATED = {
   "a Retry-After that is always 10": alwaysRetryAfter(10),
 };
 
-/** Each makes one fetch for each of four workers. `limit` is undefined where the user has said nothing. */
+/** Each makes one fetch for each worker. `limit` is 0 where the user has said nothing. */
 export const CLIENTS = {
-  Headgate({ limit, perMs, limits = limit ? [`${limit}/${perMs}ms`] : [], store = memoryStore(), onGate }, fetch) {
-    return Array.from({ length: 4 }, () => {
+  Headgate(cell, fetch) {
+    const { limit, perMs, limits = limit ? [`${limit}/${perMs}ms`] : [], store = memoryStore(), onGate } = cell;
+    return Array.from({ length: cell.workers }, () => {
       const gate = createGate({ name: "vendor", store, limits });
       onGate?.(gate);
       return throttledFetch({ gate, fetch });
@@ -82,7 +83,7 @@ export const CLIENTS = {
 const respond = (status, headers) => ({ status, headers: new Headers(headers), body: null });
 
 function serve(cell, arrivals) {
-  const { enforcement, transitMs, replyMs, says, randomShare, randomUntilMs } = cell;
+  const { enforcement, transitMs, replyMs, says, randomShare, randomUntilMs, refusesSlowly } = cell;
   const judge = ENFORCEMENTS[enforcement](cell);
   const headersOf = HEADERS[says] ?? OVERSTATED[says] ?? says;
   const answer = (resolve) => {
@@ -92,14 +93,15 @@ function serve(cell, arrivals) {
     const isAccepted = verdict.isAccepted && !isRandom;
     arrivals.push({ at, isAccepted, isRandom });
     const response = respond(isAccepted ? 200 : 429, isRandom ? [] : headersOf(verdict, at));
-    // A refusal takes no work.
-    setTimeout(resolve, (isAccepted ? between(replyMs) : 0) + between(transitMs), response);
+    // A refusal usually takes no work.
+    setTimeout(resolve, (isAccepted || refusesSlowly ? between(replyMs) : 0) + between(transitMs), response);
   };
   return () => new Promise((resolve) => setTimeout(answer, between(transitMs), resolve));
 }
 
 const DEFAULTS = {
   client: "Headgate",
+  workers: 4,
   transitMs: [15, 45],
   replyMs: [300, 900],
   says: "nothing",

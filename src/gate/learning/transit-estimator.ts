@@ -26,6 +26,8 @@ export class TransitEstimator {
   private sentAt = Number.NEGATIVE_INFINITY;
   private answeredAt = Number.NEGATIVE_INFINITY;
   private coldUntil = 0;
+  /** When the next call was first held, and the longest wait that it has been given. */
+  private hold: { at: number; waitMs: number } | undefined;
   private nearUntil = Number.NEGATIVE_INFINITY;
   /** How long calls would count as on their way if all were given the longer bound. */
   private meanMs: number | undefined;
@@ -55,6 +57,15 @@ export class TransitEstimator {
     if (coldMs > 0) this.spellCalls = 0;
     this.spellCalls++;
     this.sentAt = now;
+    this.hold = undefined;
+  }
+
+  held(now: number, waitMs: number): void {
+    this.hold = { at: this.hold?.at ?? now, waitMs: Math.max(this.hold?.waitMs ?? 0, waitMs) };
+  }
+
+  gaveUp(): void {
+    this.hold = undefined;
   }
 
   answered(sentAt: number, now: number, isRefused: boolean): void {
@@ -66,7 +77,9 @@ export class TransitEstimator {
   }
 
   private coldMs(now: number): number {
-    const idleMs = now - Math.max(this.sentAt, this.answeredAt);
+    // A limit that holds a call for longer than it said is busy with other workers' calls, and has no time to spare.
+    const idleUntil = this.hold ? Math.min(now, this.hold.at + this.hold.waitMs) : now;
+    const idleMs = idleUntil - Math.max(this.sentAt, this.answeredAt);
     return idleMs > IDLE_MS ? Math.min(idleMs * REOPENING, LONG_BOUND_MS) : 0;
   }
 }

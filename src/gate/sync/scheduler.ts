@@ -137,6 +137,7 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
   }
 
   refuse(call: Call, error: unknown, heldBy: KnownHold | undefined): void {
+    if (this.room.queue.size === 0) this.learner.transit.gaveUp();
     this.handler.refuse(call, error, heldBy);
   }
 
