@@ -33,6 +33,9 @@ const MIDDLE_WINDOWS = {
   axes: { enforcement: ["log", "fixed", "counter"], says: [...AXES.says, "a reset in epoch seconds"] },
 };
 const LONG_WAITS = { says: Object.keys(OVERSTATED) };
+export const DISTANT = { transitMs: [120, 150] };
+const SLOW_REFUSALS = { refusesSlowly: true };
+const USUAL_REPLIES = { replyMs: [[300, 900]] };
 const TOLD = { used: 0.93, refused: 0.015 };
 const UNTOLD = { used: 0.85, refused: 0.03 };
 
@@ -57,6 +60,11 @@ export const GROUPS = [
   { title: "Nothing; windows of 5–30 s", given: { told: 0 }, target: UNTOLD, ...MIDDLE_WINDOWS },
   { title: "Twice the limit; 10% refused at random", given: { told: 2, randomShare: 0.1 }, target: UNTOLD, share: 0.4 },
   { title: "Nothing; 10% refused at random", given: { told: 0, randomShare: 0.1 }, target: UNTOLD, share: 0.4 },
+  { title: "The published limit; 16 workers", given: { workers: 16 }, target: TOLD, share: 0.4 },
+  { title: "The published limit; a distant upstream", given: DISTANT, target: TOLD, share: 0.4 },
+  { title: "Nothing; a distant upstream", given: { ...DISTANT, told: 0 }, target: UNTOLD, share: 0.4 },
+  { title: "The published limit; slow refusals", given: SLOW_REFUSALS, target: TOLD, axes: USUAL_REPLIES },
+  { title: "Nothing; slow refusals", given: { ...SLOW_REFUSALS, told: 0 }, target: UNTOLD, axes: USUAL_REPLIES },
 ];
 
 /** The README's rows. */

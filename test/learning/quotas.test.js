@@ -300,7 +300,7 @@ describe.each([1, 4])("the warm-up, with %i workers", (workers) => {
 
   test("waits for one slow reply only", async () => {
     const run = await simulate(() => ({}), { ...load, replyMs: [1500, 1500], ms: 2000 });
-    expect([run.during(0, 1500).accepted, run.during(1500).accepted]).toEqual([1, 16]);
+    expect([run.during(0, 1500).accepted, run.during(1500).accepted]).toEqual([1, 4 + 5]);
   });
 });
 

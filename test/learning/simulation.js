@@ -15,6 +15,12 @@ export function useVirtualTime() {
   afterEach(() => clock.restore());
 }
 
+/** Starts the virtual clock again, for one of several trials in a test. */
+export function restartClock(seed) {
+  clock.restore();
+  clock = installVirtualClock(seed);
+}
+
 export const advance = (ms) => clock.advance(ms);
 
 export const between = (least, most) => least + Math.random() * (most - least);

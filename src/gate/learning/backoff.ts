@@ -6,6 +6,7 @@ export interface Refusal {
   sequence: number;
   /** The stated wait, if any. */
   waitMs: number | null;
+  latencyMs: number;
   /** This worker has just sent other calls, so a first refusal may be a stray among them. */
   isAmongOthers: boolean;
 }
@@ -29,6 +30,9 @@ export interface Episode {
   isFirst: boolean;
   calls: number;
   refusals: number;
+  /** The place of its latest refusal, and how long its first took to come back. */
+  sequence: number;
+  latencyMs: number;
   /** Refusals since its latest reaction that keys were taken to account for. They call for none, but were not accepted. */
   excused: number;
   /** How long the run lasted, how long the upstream was then seen to stay shut, and the latest pause. */
@@ -98,6 +102,8 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
     isFirst,
     calls,
     refusals: 1 + (last?.excused ?? 0),
+    sequence: refusal.sequence,
+    latencyMs: refusal.latencyMs,
     excused: 0,
     runMs,
   };
@@ -106,15 +112,16 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
   return refusal.waitMs || (isFirst && !refusal.isAmongOthers) ? pause(episode, refusal, traffic) : episode;
 }
 
-/** Adds a refusal to its episode. The second one pauses the scope, and so does a refused probe or a longer wait. */
+/** Adds a refusal to its episode. Two in a row pause the scope, and so does a refused probe or a longer wait. */
 export function extendEpisode(last: Episode, refusal: Refusal, traffic: Traffic): Episode {
-  const { round, waitMs } = refusal;
+  const { round, sequence, waitMs } = refusal;
   const { now, admitted, gapMs = 0 } = traffic;
   if (round < last.firstRound) return last;
   const mayTrickle = last.mayTrickle && acceptedSince(last, refusal) === 0;
-  const episode = { ...last, refusals: last.refusals + 1, mayTrickle };
+  const episode = { ...last, refusals: last.refusals + 1, sequence, mayTrickle };
   const isLonger = (waitMs ?? 0) > Math.max(0, last.reopensAt - now) + WAIT_ROUNDING_MS;
-  if (last.pauses > 0 && round < last.round && !isLonger) return episode;
+  const callsForPause = last.pauses > 0 ? isLonger : !!waitMs || Math.abs(sequence - last.sequence) <= 1;
+  if (round < last.round && !callsForPause) return episode;
   // Time in which nobody called is no part of the episode.
   const shutMs = stopMsOf(last) + Math.min(now - last.reopensAt, gapMs + WAIT_ROUNDING_MS);
   const counts = { calls: episode.calls + admitted, refusals: episode.refusals + last.excused, excused: 0 };

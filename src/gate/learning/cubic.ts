@@ -48,7 +48,7 @@ const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 30_000, longestMs: 150_000
  * The rate moves in steps, each long enough for a refusal to come back, and only while calls use a share of it.
  * Hurried steps are larger, since a first guess may be far too low.
  */
-const STEP = { ms: 200, least: 1.01, most: 1.12, usedShare: 0.6, mostHurried: 1.25 };
+const STEP = { leastMs: 200, longestMs: 3000, least: 1.01, most: 1.12, usedShare: 0.6, mostHurried: 1.25 };
 /** Random refusals hide those of a probe, so it takes more calls the larger their share. It starts just under the goodput. */
 const IN_NOISE = { callsPerShare: 2000, ofGoodput: 0.95 };
 
@@ -100,7 +100,8 @@ function plateauAfterPenalty(before: RateSearch, episode: Episode): number {
   const { runMs, pauseMs, reopensAt } = episode;
   const heldSince = Math.max(before.levelAt - before.climbMs, reopensAt - 2 * pauseMs);
   const held = runMs < pauseMs ? (acceptedIn(episode) * 1000) / pauseMs : rateAt(before, heldSince);
-  return Math.max(PENALTY.deepestCut * before.rate, Math.min(held, PENALTY.leastCut * before.rate));
+  const share = Math.min(held / before.rate, acceptedIn(episode) / episode.calls, PENALTY.leastCut);
+  return before.rate * Math.max(PENALTY.deepestCut, share);
 }
 
 /** The limit lies between the goodput, which includes slower times, and the rate that was refused. */
@@ -143,9 +144,15 @@ export function afterEpisode(before: RateSearch | undefined, episode: Episode, i
 }
 
 /** Moves along the curve, given the count of granted calls. Returns the same search if no step is due. */
-export function afterProgress(search: RateSearch, admitted: number, now: number): RateSearch {
+export function afterProgress(
+  search: RateSearch,
+  last: Episode | undefined,
+  admitted: number,
+  now: number,
+): RateSearch {
+  const stepMs = Math.min(Math.max(STEP.leastMs, last?.latencyMs ?? 0), STEP.longestMs);
   const [calls, ms] = [admitted - search.admitted, now - search.steppedAt];
-  if (calls < 1 || ms < STEP.ms || rateAt(search, now) < search.rate * STEP.least) return search;
+  if (calls < 1 || ms < stepMs || rateAt(search, now) < search.rate * STEP.least) return search;
   const stepped = { ...search, steppedAt: now, admitted };
   // Time in which the rate held nothing back says nothing of a higher one.
   if ((calls * 1000) / ms < STEP.usedShare * search.rate) return { ...stepped, levelAt: search.levelAt + ms };

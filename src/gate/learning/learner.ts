@@ -71,8 +71,8 @@ export class Learner {
     for (const scope of scopes) {
       const known = this.proposals.known(scope, grant);
       if (!known) continue;
-      const { search, keepSpacingFrom = Number.POSITIVE_INFINITY } = stateOf(known);
-      if (search && afterProgress(search, known.admitted, grant.now) !== search)
+      const { search, episode, keepSpacingFrom = Number.POSITIVE_INFINITY } = stateOf(known);
+      if (search && afterProgress(search, episode, known.admitted, grant.now) !== search)
         this.proposals.add(scope, grant, stepRate);
       if (grant.now >= keepSpacingFrom) this.proposals.add(scope, grant, keepSpacing);
       if (isSpacingOutdated(scope, known.limits))

@@ -6,7 +6,7 @@ import { type Limit, PER_CALL } from "../../limits/limit.js";
 /** The longest to wait for a reply before a call is taken to have been accepted. */
 export const PROBE_MS = 2000;
 /** A refusal takes no work, so it is usually back within this time, however slow other replies are. */
-const REFUSAL_MS = 120;
+const REFUSAL_MS = { near: 120, far: 300 };
 /** A ramp that doubles at least once per `PROBE_MS` is past mattering by then. */
 export const RAMP_MS = 10 * PROBE_MS;
 /** A limit with a shorter period is met again so soon that one refused burst is a small share of the calls. */
@@ -25,8 +25,17 @@ export const WARM_UP: Limit = {
   remoteOnly: true,
 };
 
-/** A burst goes out in steps of a third, so that a refusal can stop it. With no limit to go by, the first is smaller. */
-const STEPS: Limit = { ...RAMP, name: "burst steps", size: 1 / 3, burst: 4, transitMs: REFUSAL_MS, remoteOnly: true };
+/** A burst goes out in steps of a third, so that a refusal can stop it. */
+const STEPS: Limit = {
+  ...RAMP,
+  name: "burst steps",
+  size: 1 / 3,
+  burst: 4,
+  transitMs: REFUSAL_MS.near,
+  remoteOnly: true,
+};
+/** With no limit to go by, a refusal is likely, so the steps start smaller and wait for one from far away. */
+const WARY_STEPS: Limit = { ...STEPS, burst: 2, transitMs: REFUSAL_MS.far };
 
 /** Every ramp that a gate may have of its own. */
 export const OWN_RAMPS: readonly Limit[] = [WARM_UP, STEPS];
@@ -34,7 +43,7 @@ export const OWN_RAMPS: readonly Limit[] = [WARM_UP, STEPS];
 /** The ramps that a gate's remote calls pass beside its own limits. */
 export function rampsFor(definitions: readonly LimitDefinition[]): Limit[] {
   const limits = definitions.filter(({ kind }) => kind !== "budget");
-  if (limits.length === 0) return [WARM_UP, { ...STEPS, burst: 2 }];
+  if (limits.length === 0) return [WARM_UP, WARY_STEPS];
   return limits.some(({ perKey, perMs, isEven }) => !perKey && !isEven && perMs > LONG_PERIOD_MS) ? [STEPS] : [];
 }
 
@@ -43,6 +52,6 @@ export function rampsFor(definitions: readonly LimitDefinition[]): Limit[] {
  * A name of its own makes each ramp start afresh.
  */
 export function rampAfterPause(round: number, refusalMs: number, isSpaced: boolean): Limit {
-  const transitMs = Math.min(Math.max(REFUSAL_MS, 2 * refusalMs), PROBE_MS);
+  const transitMs = Math.min(Math.max(REFUSAL_MS.near, 2 * refusalMs), PROBE_MS);
   return { ...RAMP, name: `ramp-up ${round}`, size: isSpaced ? ALL : 1, transitMs };
 }

@@ -22,7 +22,6 @@ import { confirmSpacing, type StatedRate, spaceEvenly, statedRate } from "./spac
 import { stateOf } from "./state.js";
 
 export interface Throttle extends Refusal, Callers {
-  latencyMs: number;
   /** A quota that the gate counts down had run out, or an adaptive limit had just been raised. */
   isExplained: boolean;
   /** Whether this is the scope that searches for a rate. Two searches for one limit would each take the other for noise. */
@@ -141,8 +140,8 @@ export function dropRate(draft: Draft, ifBelow = Number.POSITIVE_INFINITY): void
 }
 
 export function stepRate(draft: Draft): void {
-  const { search } = draft.state;
-  const next = search && afterProgress(search, draft.admitted, draft.now);
+  const { search, episode } = draft.state;
+  const next = search && afterProgress(search, episode, draft.admitted, draft.now);
   if (!next || next === search) return;
   draft.keepFor(0);
   if (!hasRate(draft)) draft.state.search = undefined;
