@@ -45,6 +45,15 @@ test("a small bucket's reset in milliseconds is doubted, though it is short when
   expect((await simulate(cell)).used).toBeGreaterThan(0.85);
 });
 
+test.each(["a reset in milliseconds", "a reset that is two hours late"])(
+  "%s is given up though even spacing keeps its bucket full",
+  async (says) => {
+    const { during, lost } = await simulate(perSecond(20, "bucket", { says, callers: 100, durationMs: 3 * MINUTE }));
+    expect(during(1.5 * MINUTE).used).toBeGreaterThan(0.93);
+    expect([during(1.5 * MINUTE).refused, lost]).toEqual([0, 0]);
+  },
+);
+
 test("a true reset costs two refusals if the limit was stated for the wrong period", async () => {
   const cell = perMinute(100, "fixed", { says: "quota headers", limits: ["100/s"], replyMs: QUICK, callers: 20 });
   const run = await simulate(cell);

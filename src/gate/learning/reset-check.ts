@@ -1,12 +1,22 @@
 // Checks resets that may be too long every time, as when a vendor states them in milliseconds or in another time zone.
 // A quota that comes back long before its reset raises a doubt. Calls then wait only a second for it, which settles that.
 
-import { isOverdraft, NEARLY_FULL, RESET_ROUNDING_MS, SHORT_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
+import {
+  callsSince,
+  isOverdraft,
+  NEARLY_FULL,
+  type Place,
+  placeAt,
+  RESET_ROUNDING_MS,
+  SHORT_MS,
+  type Statement,
+  USUAL_RESET_MS,
+} from "./statement.js";
 
 export interface ResetCheck {
   standing: "believed" | "doubted" | "wrong";
-  /** The quota was said to be nearly empty. If its reset was true, not even a bucket can be nearly full between these times. */
-  low?: { from: number; until: number };
+  /** The quota is low once calls from here have taken `spare`. If its reset is true, not even a bucket fills up before `until`. */
+  low?: Place & { spare: number; until: number };
   /** The quota has once come back early. */
   wasEarly?: boolean;
   /** No doubt is raised before this, since the last was unfounded. */
@@ -35,7 +45,8 @@ export function checkReset(check: ResetCheck, stated: Statement, now: number): R
     return { standing: "believed", clearedUntil: now + CLEARED_MS };
   if (standing === "wrong") return check;
 
-  const isEarly = low !== undefined && grantedAt >= low.from && grantedAt < low.until && isNearlyFull(stated);
+  const shouldBeLow = low !== undefined && grantedAt >= low.grantedAt && callsSince(low, stated) * amount >= low.spare;
+  const isEarly = shouldBeLow && grantedAt < low.until && isNearlyFull(stated);
   const isDoubted = standing === "doubted";
   if (isDoubted && isEarly) return { standing: "wrong" };
   // Resets that are short again leave nothing to doubt.
@@ -46,8 +57,9 @@ export function checkReset(check: ResetCheck, stated: Statement, now: number): R
   if (!isDoubted && isLong && (isDisputed || wasEarly || isEarly))
     return checkReset({ standing: "doubted" }, stated, now);
   if (isEarly) return { standing, clearedUntil, wasEarly: true };
-  // Some replies come from a cache, so a doubt is settled only by the last calls that the count lets go.
-  const isLow = remaining <= (isDoubted ? amount : (1 - NEARLY_FULL) * size);
-  if (!isLong || !isLow || (low && now < low.until)) return check;
-  return { ...check, low: { from: now, until: grantedAt + (resetMs - RESET_ROUNDING_MS) / 2 } };
+  // Some calls take nothing of a quota, so counting them may settle a doubt, but not raise one.
+  const isTelling = isDoubted || remaining <= (1 - NEARLY_FULL) * size;
+  if (!isLong || !isTelling || (low && now < low.until)) return check;
+  const [spare, until] = [isDoubted ? remaining : 0, grantedAt + (resetMs - RESET_ROUNDING_MS) / 2];
+  return { ...check, low: { ...placeAt(stated, now), spare, until } };
 }
