@@ -46,7 +46,7 @@ export function afterStatement(before: QuotaModel | undefined, given: Statement,
   const known = (before?.resetCheck.standing === "wrong") === (resetCheck.standing === "wrong") ? before : undefined;
   const { name, unit, size, resetMs, reset } = stated;
   const keepMs = Math.max(MEMORY_MS, 2 * resetMs);
-  const last: QuotaModel = known ?? { ...UNKNOWN, name, unit, size, since: now, mark: placeAt(stated, now) };
+  const last: QuotaModel = known ?? { ...UNKNOWN, name, unit, size, since: now, countedFrom: placeAt(stated, now) };
   // Once a window has run low at its rate, one wild remainder must not raise that.
   const seen = last.hasRunLow ? 0 : stated.remaining + stated.amount;
   const capacity = size || Math.max(last.capacity, seen, 1);

@@ -26,7 +26,7 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** When the present window ends at the latest. */
   endsAt: number;
   /** Where the gate's own calls are counted from: the first in a long window, or the start of a short one's trial. */
-  mark: Place;
+  countedFrom: Place;
   hasRunLow: boolean;
   resetCheck: ResetCheck;
   /** The quota has proved to come back sooner than the gate can tell from its replies. */

@@ -13,14 +13,14 @@ const TRIAL_MS = { first: 3000, later: 19_000 };
 
 /** Returns the same model while the trial goes on. */
 export function afterSpacedCall(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { capacity, periodMs, longestReset, mark, hasRunLow } = model;
+  const { capacity, periodMs, longestReset, countedFrom, hasRunLow } = model;
   const { remaining, amount, grantedAt, latencyMs } = stated;
-  const ms = grantedAt - mark.grantedAt;
+  const ms = grantedAt - countedFrom.grantedAt;
   const isLow = remaining < Math.max(amount, Math.floor(LOW * capacity));
   if (ms < periodMs + (isLow ? 0 : latencyMs + (hasRunLow ? TRIAL_MS.later : TRIAL_MS.first))) return model;
-  const isBusy = (callsSince(mark, stated) * amount) / ms >= (BUSY * capacity) / periodMs;
-  if (isLow || !isBusy) return { ...model, mark: placeAt(stated, grantedAt), hasRunLow: isLow };
+  const isBusy = (callsSince(countedFrom, stated) * amount) / ms >= (BUSY * capacity) / periodMs;
+  if (isLow || !isBusy) return { ...model, countedFrom: placeAt(stated, grantedAt), hasRunLow: isLow };
   if (periodMs < longestReset.ms || periodMs < RESET_ROUNDING_MS) return { ...model, isDisproved: true };
   // A reset that is a time of day makes a window look a second longer than it is.
-  return { ...model, periodMs: periodMs - WAIT_ROUNDING_MS, mark: placeAt(stated, now), hasRunLow: false };
+  return { ...model, periodMs: periodMs - WAIT_ROUNDING_MS, countedFrom: placeAt(stated, now), hasRunLow: false };
 }

@@ -43,7 +43,7 @@ const hasStood = ({ since, longestReset }: QuotaModel, { grantedAt }: Statement)
 /** Whether a window has just opened with about as much used as the gate used of the last one, and that is most of it. */
 function carriesOver(model: QuotaModel, stated: Statement): boolean {
   const hasJustOpened = hasEnded(model, stated) && stated.resetMs >= model.longestReset.ms - RESET_ROUNDING_MS;
-  const ownShare = (callsSince(model.mark, stated) * stated.amount) / model.capacity;
+  const ownShare = (callsSince(model.countedFrom, stated) * stated.amount) / model.capacity;
   return (
     hasJustOpened &&
     levelOf(model, stated) < 0.5 &&
@@ -76,7 +76,7 @@ function measureWindow(before: QuotaModel, stated: Statement, now: number): Quot
   if (model.window !== "fixed") return { ...model, endsAt };
   if (endsAt - Math.min(now, model.endsAt) <= longestReset.ms / 2)
     return { ...model, endsAt, window: "rolling", countUntil: model.since + periodMs };
-  const next = { ...model, endsAt, mark: placeAt(stated, now) };
+  const next = { ...model, endsAt, countedFrom: placeAt(stated, now) };
   return carriesOver(model, stated) ? asSlidingCounter(next, now) : next;
 }
 
@@ -112,8 +112,8 @@ function chooseMethod(model: QuotaModel, stated: Statement, now: number): QuotaM
   const countTo = now + periodMs * (isWorthCounting ? COUNTED_WINDOWS : 1);
   if (method !== "rate") {
     if (!isCountCostly(model, stated)) return model;
-    const mark = periodMs <= SHORT_MS ? placeAt(stated, now) : model.mark;
-    return { ...model, method: "rate", since: now, countUntil: countTo, mark, hasRunLow: false };
+    const countedFrom = periodMs <= SHORT_MS ? placeAt(stated, now) : model.countedFrom;
+    return { ...model, method: "rate", since: now, countUntil: countTo, countedFrom, hasRunLow: false };
   }
   if (periodMs <= SHORT_MS && !model.isDisproved) return afterSpacedCall(model, stated, now);
   // A refusal is quick however slow the other replies are.

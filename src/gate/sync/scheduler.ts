@@ -272,6 +272,7 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
     const receivedAt = monotonicNow();
     const freshUntil = this.clock.observe(reply.now, sentAt, receivedAt, repeatedAt);
     if (this.isShared) {
+      // Time that was lost to repeats counts too, since turns pass in it all the same.
       this.lateness.noteRoundTrip(receivedAt - sentAt);
       for (const { hold } of reply.answers) if (hold) hold.askAgainMs = this.lateness.askInMs(hold.askAgainMs);
     }
