@@ -65,6 +65,7 @@ export const GROUPS = [
   { title: "Nothing; a distant upstream", given: { ...DISTANT, told: 0 }, target: UNTOLD, share: 0.4 },
   { title: "The published limit; slow refusals", given: SLOW_REFUSALS, target: TOLD, axes: USUAL_REPLIES },
   { title: "Nothing; slow refusals", given: { ...SLOW_REFUSALS, told: 0 }, target: UNTOLD, axes: USUAL_REPLIES },
+  { title: "The published limit; new connections", given: { opensConnections: true }, target: TOLD, share: 0.6 },
 ];
 
 /** The README's rows. */

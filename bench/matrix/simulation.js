@@ -52,11 +52,11 @@ export const OVERSTATED = {
   "a Retry-After that is always 10": alwaysRetryAfter(10),
 };
 
-/** Each makes one fetch for each worker. `limit` is 0 where the user has said nothing. */
+/** Each wraps the fetches of the workers. `limit` is 0 where the user has said nothing. */
 export const CLIENTS = {
-  Headgate(cell, fetch) {
+  Headgate(cell, fetches) {
     const { limit, perMs, limits = limit ? [`${limit}/${perMs}ms`] : [], store = memoryStore(), onGate } = cell;
-    return Array.from({ length: cell.workers }, () => {
+    return fetches.map((fetch) => {
       const gate = createGate({ name: "vendor", store, limits });
       onGate?.(gate);
       return throttledFetch({ gate, fetch });
@@ -64,18 +64,17 @@ export const CLIENTS = {
   },
 
   /** Even spacing with a margin, shared at no cost, and as many tries as Headgate makes. */
-  Bottleneck({ limit, perMs }, fetch) {
+  Bottleneck({ limit, perMs }, fetches) {
     const limiter = new Bottleneck({ minTime: limit ? (MARGIN * perMs) / limit : 0 });
     // Its own ids are random, and seeded ones can collide.
     let jobs = 0;
-    const send = async (url) => {
+    return fetches.map((fetch) => async (url) => {
       for (let tries = 1; ; tries++) {
         const response = await limiter.schedule({ id: String(++jobs) }, fetch, url);
         if (response.status !== 429 || tries === TRIES) return response;
         await sleep(1000 * (Number(response.headers.get("retry-after")) || 1));
       }
-    };
-    return [send];
+    });
   },
 };
 
@@ -97,6 +96,18 @@ function serve(cell, arrivals) {
     setTimeout(resolve, (isAccepted || refusesSlowly ? between(replyMs) : 0) + between(transitMs), response);
   };
   return () => new Promise((resolve) => setTimeout(answer, between(transitMs), resolve));
+}
+
+/** A worker's connections. Opening one takes a round trip for TCP and one for TLS, and Node closes it after 4 s idle. */
+function overConnections(fetch, { transitMs }) {
+  const idleSince = [];
+  return async () => {
+    const isWarm = performance.now() - idleSince.pop() < 4000;
+    if (!isWarm) for (let leg = 0; leg < 4; leg++) await sleep(between(transitMs));
+    const response = await fetch();
+    idleSince.push(performance.now());
+    return response;
+  };
 }
 
 const DEFAULTS = {
@@ -124,7 +135,11 @@ export async function simulate(given) {
   try {
     const arrivals = [];
     let lost = 0;
-    const fetches = CLIENTS[cell.client]({ ...cell, limit: limit * told }, serve(cell, arrivals));
+    const upstream = serve(cell, arrivals);
+    const bare = Array.from({ length: cell.workers }, () =>
+      cell.opensConnections ? overConnections(upstream, cell) : upstream,
+    );
+    const fetches = CLIENTS[cell.client]({ ...cell, limit: limit * told }, bare);
     for (let caller = 0; caller < callers; caller++) {
       const fetch = fetches[caller % fetches.length];
       void (async () => {
