@@ -1,12 +1,12 @@
-import { createGate, memoryStore } from "headgate";
+import { concurrency, createGate, memoryStore } from "headgate";
 import { describe, expect, test } from "vitest";
 import { simulate } from "../../bench/matrix/simulation.js";
 import { perSecond } from "./cells.js";
-import { advance, sleep, useVirtualTime } from "./simulation.js";
+import { advance, between, sleep, useVirtualTime } from "./simulation.js";
 
 test.each([
   [8, 1],
-  [16, 3],
+  [24, 3],
   [64, 10],
 ])("%i workers that take turns at %i calls a second use the whole limit", async (workers, limit) => {
   const { settled } = await simulate(perSecond(limit, "log", { workers, callers: workers }));
@@ -14,25 +14,25 @@ test.each([
   expect(settled.refused).toBe(0);
 });
 
-describe("a worker whose connections take 300 ms to open", () => {
+describe("a worker whose connections take a while to open", () => {
   useVirtualTime();
 
-  function fleet(workers, limits) {
+  function fleet(workers, limits, openMs = 300) {
     const [store, arrivals] = [memoryStore(), []];
-    const sends = Array.from({ length: workers }, () => {
-      const gate = createGate({ name: "vendor", store, limits });
+    const gates = Array.from({ length: workers }, () => createGate({ name: "vendor", store, limits }));
+    const sends = gates.map((gate) => {
       let answeredAt = Number.NEGATIVE_INFINITY;
       const send = async (permit) => {
-        await sleep(performance.now() - answeredAt > 4000 ? 300 : 10);
+        await sleep(performance.now() - answeredAt > 4000 ? openMs : 10);
         arrivals.push(performance.now());
         await sleep(500);
         answeredAt = performance.now();
         permit.report({});
       };
-      return (options) => gate.run(send, { countFrom: "arrival", ...options });
+      return () => gate.run(send, { countFrom: "arrival" });
     });
     const shortestSpanOfEleven = () => Math.min(...arrivals.slice(10).map((at, index) => at - arrivals[index]));
-    return { sends, arrivals, shortestSpanOfEleven };
+    return { gates, sends, arrivals, shortestSpanOfEleven };
   }
 
   test("is given the time after a long limit has held it", async () => {
@@ -43,14 +43,43 @@ describe("a worker whose connections take 300 ms to open", () => {
     expect(shortestSpanOfEleven()).toBeGreaterThanOrEqual(1000);
   });
 
-  test("is given the time after a quiet spell that began with a call giving up", async () => {
-    const { sends, arrivals, shortestSpanOfEleven } = fleet(1, ["10/s"]);
-    const first = Promise.allSettled(Array.from({ length: 11 }, () => sends[0]({ maxWait: 100 })));
-    await advance(60_000);
-    expect((await first).at(-1).reason.code).toBe("HEADGATE_WAIT_TOO_LONG");
-    for (let call = 0; call < 30; call++) void sends[0]();
-    await advance(10_000);
-    expect(arrivals).toHaveLength(40);
+  async function renewPause(gate) {
+    for (let renewals = 0; renewals < 30; renewals++) {
+      await gate.pause(2500);
+      await sleep(2000);
+    }
+  }
+
+  function fillSlots(gate) {
+    const end = sleep(60_000);
+    for (let call = 0; call < 30; call++) void gate.run(() => end);
+  }
+
+  test.each([
+    ["a pause that is renewed", renewPause],
+    ["a wait for a slot", fillSlots],
+  ])("is given the time after %s", async (_title, hold) => {
+    const { gates, sends, arrivals, shortestSpanOfEleven } = fleet(4, ["10/s", concurrency({ limit: 30 })]);
+    for (const send of sends) void send();
+    await advance(2000);
+    void hold(gates[0]);
+    await advance(100);
+    for (let call = 0; call < 60; call++) void sends[call % 4]();
+    await advance(90_000);
+    expect(arrivals).toHaveLength(64);
+    expect(shortestSpanOfEleven()).toBeGreaterThanOrEqual(1000);
+  });
+
+  test("is given the time among workers that take shorter turns", async () => {
+    const { sends, arrivals, shortestSpanOfEleven } = fleet(32, ["10/s"], 150);
+    sends.forEach(async (send, worker) => {
+      for (;;) {
+        await send();
+        if (worker % 2) await sleep(between(0, 10_000));
+      }
+    });
+    await advance(120_000);
+    expect(arrivals.length).toBeGreaterThan(1000);
     expect(shortestSpanOfEleven()).toBeGreaterThanOrEqual(1000);
   });
 });

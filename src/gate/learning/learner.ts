@@ -112,8 +112,6 @@ export class Learner {
     const { answers } = reply;
     if (answers.length > 0)
       this.hasBacklog = asks.some(({ count, behind }, index) => answers[index]?.hold && count + behind > FEW_WAITING);
-    for (const [index, { hold }] of answers.entries())
-      if (hold && asks[index]?.minTransitMs !== undefined) this.transit.held(monotonicNow(), hold.waitMs);
     for (const [scopeId, learned] of reply.learned ?? []) {
       const run = isRecent(stateOf(learned).episode, reply.now) && this.firstRuns.take(scopeId, monotonicNow());
       if (run) this.proposals.add(run.scope, reply, (draft) => addFirstRun(draft, run));

@@ -16,7 +16,7 @@ import {
 export interface ResetCheck {
   standing: "believed" | "doubted" | "wrong";
   /** The quota is low once calls from here have taken `spare`. If its reset is true, not even a bucket fills up before `until`. */
-  low?: Place & { spare: number; until: number };
+  baseline?: Place & { spare: number; until: number };
   /** The quota has once come back early. */
   wasEarly?: boolean;
   /** No doubt is raised before this, since the last was unfounded. */
@@ -38,15 +38,18 @@ const isNearlyFull = ({ size, remaining, amount, isRefused }: Statement) =>
 
 /** Returns the same check if the statement brings nothing new. */
 export function checkReset(check: ResetCheck, stated: Statement, now: number): ResetCheck {
-  const { standing, low, wasEarly, clearedUntil = 0 } = check;
+  const { standing, baseline, wasEarly, clearedUntil = 0 } = check;
   const { size, remaining, amount, resetMs, grantedAt } = stated;
   if (stated.reset !== "window" || size === 0 || stated.isTrusted || now < clearedUntil) return check;
   if (standing !== "believed" && isOverdraft(stated) && stated.stopMs >= DISBELIEVED_RESET_MS)
     return { standing: "believed", clearedUntil: now + CLEARED_MS };
   if (standing === "wrong") return check;
 
-  const shouldBeLow = low !== undefined && grantedAt >= low.grantedAt && callsSince(low, stated) * amount >= low.spare;
-  const isEarly = shouldBeLow && grantedAt < low.until && isNearlyFull(stated);
+  const shouldBeLow =
+    baseline !== undefined &&
+    grantedAt >= baseline.grantedAt &&
+    callsSince(baseline, stated) * amount >= baseline.spare;
+  const isEarly = shouldBeLow && grantedAt < baseline.until && isNearlyFull(stated);
   const isDoubted = standing === "doubted";
   if (isDoubted && isEarly) return { standing: "wrong" };
   // Resets that are short again leave nothing to doubt.
@@ -59,7 +62,7 @@ export function checkReset(check: ResetCheck, stated: Statement, now: number): R
   if (isEarly) return { standing, clearedUntil, wasEarly: true };
   // Some calls take nothing of a quota, so counting them may settle a doubt, but not raise one.
   const isTelling = isDoubted || remaining <= (1 - NEARLY_FULL) * size;
-  if (!isLong || !isTelling || (low && now < low.until)) return check;
+  if (!isLong || !isTelling || (baseline && now < baseline.until)) return check;
   const [spare, until] = [isDoubted ? remaining : 0, grantedAt + (resetMs - RESET_ROUNDING_MS) / 2];
-  return { ...check, low: { ...placeAt(stated, now), spare, until } };
+  return { ...check, baseline: { ...placeAt(stated, now), spare, until } };
 }

@@ -5,6 +5,8 @@ import type { Route } from "../options/rules.js";
 const LONG_BOUND_MS = 1000;
 /** Node closes a connection that has been idle for this long. */
 const IDLE_MS = 4000;
+/** Workers that wait this long for their turns all open new connections, so their calls are equally late. */
+const ALL_COLD_MS = 5000;
 /** Opening connections again may cost this share of the time for which they were idle. */
 const REOPENING = 0.05;
 /** Waiting for a quick reply is exact, and worth a little more than the bound. */
@@ -26,8 +28,6 @@ export class TransitEstimator {
   private sentAt = Number.NEGATIVE_INFINITY;
   private answeredAt = Number.NEGATIVE_INFINITY;
   private coldUntil = 0;
-  /** When the next call was first held, and the longest wait that it has been given. */
-  private hold: { at: number; waitMs: number } | undefined;
   private nearUntil = Number.NEGATIVE_INFINITY;
   /** How long calls would count as on their way if all were given the longer bound. */
   private meanMs: number | undefined;
@@ -36,9 +36,11 @@ export class TransitEstimator {
 
   constructor(private readonly lastLearned: (scope: Scope) => Learned | undefined) {}
 
-  /** `reportMs` is how long a reply may take to become known to the store. */
-  msFor(route: Route, now: number, reportMs = 0): number {
-    const coldMs = Math.max(this.coldMs(now), this.coldUntil - now);
+  /** The call has waited for its turn since `overdueFrom`. `reportMs` is how long a reply may take to become known to the store. */
+  msFor(route: Route, now: number, overdueFrom: number, reportMs = 0): number {
+    const turnMs = now - Math.max(overdueFrom, this.sentAt, this.answeredAt);
+    const isAsLateAsOthers = turnMs > ALL_COLD_MS && this.meanMs !== undefined;
+    const coldMs = isAsLateAsOthers ? 0 : Math.max(this.coldMs(now), this.coldUntil - now);
     const meanMs = (this.meanMs ?? LONG_BOUND_MS) + reportMs;
     const isStalled = now < this.nearUntil && meanMs <= LONGEST_STALL_MS;
     const canAfford = ({ kind, transitMs, perMs }: Limit) => {
@@ -57,15 +59,6 @@ export class TransitEstimator {
     if (coldMs > 0) this.spellCalls = 0;
     this.spellCalls++;
     this.sentAt = now;
-    this.hold = undefined;
-  }
-
-  held(now: number, waitMs: number): void {
-    this.hold = { at: this.hold?.at ?? now, waitMs: Math.max(this.hold?.waitMs ?? 0, waitMs) };
-  }
-
-  gaveUp(): void {
-    this.hold = undefined;
   }
 
   answered(sentAt: number, now: number, isRefused: boolean): void {
@@ -77,9 +70,7 @@ export class TransitEstimator {
   }
 
   private coldMs(now: number): number {
-    // A limit that holds a call for longer than it said is busy with other workers' calls, and has no time to spare.
-    const idleUntil = this.hold ? Math.min(now, this.hold.at + this.hold.waitMs) : now;
-    const idleMs = idleUntil - Math.max(this.sentAt, this.answeredAt);
+    const idleMs = now - Math.max(this.sentAt, this.answeredAt);
     return idleMs > IDLE_MS ? Math.min(idleMs * REOPENING, LONG_BOUND_MS) : 0;
   }
 }

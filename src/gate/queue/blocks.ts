@@ -1,7 +1,7 @@
 import { monotonicNow } from "../../common/clock.js";
 import { earliestFirst, type Timed } from "../../common/heap.js";
 import { SteadyMap } from "../../common/steady-map.js";
-import { counts, isCommonUnit } from "../../limits/limit.js";
+import { counts, isCommonUnit, PER_CALL } from "../../limits/limit.js";
 import type { Scope } from "../../stores/contract.js";
 import type { Call, KnownHold, Lane } from "./call.js";
 import { goesFirst } from "./queue.js";
@@ -15,6 +15,7 @@ export interface Block extends Timed {
   since: number;
 }
 
+const SHORT_WAIT_MS = 3000;
 const NONE: readonly Block[] = [];
 
 /** A call of higher priority than the held one is not behind it, and nor is one that costs nothing of its unit. */
@@ -30,6 +31,12 @@ function hasOvertaken({ call, unit, hold, since }: Block, lane: Lane): boolean {
   const [held, { heldBy }] = [call.lane, lane];
   if (!held || !heldBy || heldBy === hold || heldBy.liftedAt <= since || !goesFirst(lane, held)) return false;
   return held.units !== lane.units || (!isCommonUnit(unit) && held.route.id !== lane.route.id);
+}
+
+/** Short waits for a rate limit, one after another, show that others are taking its room. Any other hold stops them too. */
+function overdueAfter({ unit, hold, since }: Block, overdueFrom: number): number {
+  const isShortWait = unit !== PER_CALL && hold.sureUntil - since < SHORT_WAIT_MS;
+  return isShortWait ? Math.min(overdueFrom, hold.sureUntil) : Number.POSITIVE_INFINITY;
 }
 
 /** What is known to hold calls in each scope, and so what is not worth asking the store about for now. */
@@ -85,6 +92,7 @@ export class Blocks {
     for (const { id } of lane.route.scopes) {
       for (const block of this.in(id)) {
         if (!isBehind(lane.head as Call, block) || hasOvertaken(block, lane)) continue;
+        lane.overdueFrom = overdueAfter(block, lane.overdueFrom);
         lane.heldBy = block.hold;
         return block;
       }

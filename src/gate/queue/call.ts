@@ -46,6 +46,8 @@ export class Lane implements HeapItem {
   unparkedFrom: ParkedLanes | undefined = undefined;
   /** What last held it. */
   heldBy: KnownHold | undefined = undefined;
+  /** Since when others have been taking the room that it waits for, or Infinity. */
+  overdueFrom = Number.POSITIVE_INFINITY;
   /** In how many of its scopes, from the narrowest, the store may keep a ticket for it. */
   ticketScopes = 0;
 

@@ -23,6 +23,9 @@ export function lastHoldOf(call: Call, { heldBy }: Lane): KnownHold | undefined 
   return heldBy && call.queuedAt <= Math.round(heldBy.liftedAt) ? heldBy : undefined;
 }
 
+/** Since when others have been taking the room that the call waits for, or Infinity. */
+export const overdueFromOf = (call: Call, lane: Lane) => Math.max(call.queuedAt, lane.overdueFrom);
+
 /** Takes time in proportion to the number of keys that have waiting calls. */
 export function summarize(lanes: readonly Lane[], holdOf: (lane: Lane) => KnownHold | undefined): WaitSummary {
   const now = monotonicNow();

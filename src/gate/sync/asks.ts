@@ -3,6 +3,7 @@ import type { TransitEstimator } from "../learning/transit-estimator.js";
 import { isSameCost } from "../options/cost.js";
 import type { Route } from "../options/rules.js";
 import type { Call, Lane } from "../queue/call.js";
+import { overdueFromOf } from "../queue/summary.js";
 import type { Lateness } from "./lateness.js";
 
 /** An ask, and the calls that it stands for. */
@@ -53,7 +54,7 @@ export function groupCalls(
     const { cost, priority, reserve, isRemote, maxWaitMs } = call.options;
     if (group) latestAsks = (latestAsks ?? new Map()).set(first?.lane, group.ask);
     const earlier = latestAsks?.get(lane);
-    const minTransitMs = isRemote ? transit.msFor(route, now, distanceMs) : undefined;
+    const minTransitMs = isRemote ? transit.msFor(route, now, overdueFromOf(call, lane), distanceMs) : undefined;
     const ask = {
       scopes: route.scopes,
       cost,

@@ -7,6 +7,7 @@ import type { ResolvedCallOptions } from "../options/call-options.js";
 import { keyOf } from "../options/keys.js";
 import type { Route } from "../options/rules.js";
 import type { Call, KnownHold } from "../queue/call.js";
+import { overdueFromOf } from "../queue/summary.js";
 import { type RoomHost, WaitingRoom } from "../queue/waiting-room.js";
 import { closed } from "../refusals.js";
 import type { Grant } from "../run/charges.js";
@@ -69,10 +70,10 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
   }
 
   /** Grants a call without an exchange, if the store is in this process and has heard all there is to hear. */
-  grantNow(route: Route, { cost, reserve, isRemote }: ResolvedCallOptions): Grant | undefined {
+  grantNow(route: Route, { cost, reserve, isRemote }: ResolvedCallOptions, overdueFrom = FOREVER): Grant | undefined {
     if (!this.shortcut || !this.outbox.isEmpty || !this.clock.isSet) return undefined;
     const time = monotonicNow();
-    const minTransitMs = isRemote ? this.learner.transit.msFor(route, time) : undefined;
+    const minTransitMs = isRemote ? this.learner.transit.msFor(route, time, overdueFrom) : undefined;
     const now = this.shortcut.prepare(route.scopes, { cost, reserve, minTransitMs })?.admit(time);
     if (now === undefined) return undefined;
     const grant = { now, wall: now, learned: undefined, minTransitMs };
@@ -137,7 +138,6 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
   }
 
   refuse(call: Call, error: unknown, heldBy: KnownHold | undefined): void {
-    if (this.room.queue.size === 0) this.learner.transit.gaveUp();
     this.handler.refuse(call, error, heldBy);
   }
 
@@ -244,7 +244,7 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
     const lane = this.room.queue.first();
     if (!lane?.head || this.room.isPassingHeldCall(lane.head)) return false;
     if (this.room.dismissIfAborted(lane.head)) return true;
-    const grant = this.grantNow(lane.route, lane.head.options);
+    const grant = this.grantNow(lane.route, lane.head.options, overdueFromOf(lane.head, lane));
     if (grant) this.start(lane.head, lane.route, grant);
     return grant !== undefined;
   }
