@@ -3,7 +3,7 @@ import type { Limit } from "./limit.js";
 /** The share of a limit that is given up so that jitter on the way does not squeeze calls together. */
 const MARGIN = 0.035;
 /** How much calls on warm connections usually differ in the time that they take to arrive. */
-export const JITTER_MS = 35;
+const JITTER_MS = 35;
 /** What is allowed where it costs nothing. */
 const AMPLE_MS = 250;
 const LONGEST_MS = 5000;

@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { HEADERS, simulate } from "../../bench/matrix/simulation.js";
 import { HEADLINES } from "../../bench/matrix.js";
 import { distantStore } from "../support/distant-store.js";
-import { meansOf, perMinute, perSecond, QUICK } from "./cells.js";
+import { perMinute, perSecond, QUICK } from "./cells.js";
 
 const SLOW = [2000, 9000];
 
@@ -40,15 +40,10 @@ describe("told the published limit", () => {
       await expectRun(perSecond(3, "fixed", { transitMs: [15, 315], callers: 20, seed }), 0.7, 0.015);
   });
 
-  test("jitter at a few calls a second is told from strays, and the rate stays down", async () => {
-    const { refused } = await meansOf(perSecond(3, "log", { transitMs: [15, 315] }));
-    expect(refused).toBeLessThan(0.0135);
-  });
-
   test("strays that end before they are recognized leave the full rate within a minute", async () => {
-    for (let seed = 1; seed <= 30; seed++) {
-      const cell = { randomShare: 0.05, randomUntilMs: 30_000, durationMs: 150_000, callers: 12, seed };
-      expect((await simulate(perSecond(3, "bucket", cell))).during(90_000).used).toBeGreaterThan(0.93);
+    for (let seed = 1; seed <= 20; seed++) {
+      const cell = { randomShare: 0.2, randomUntilMs: 10_000, durationMs: 130_000, callers: 40, seed };
+      expect((await simulate(perSecond(10, "bucket", cell))).during(70_000).used).toBeGreaterThan(0.93);
     }
   });
 

@@ -90,3 +90,21 @@ test("the rounded reset of a bucket that has proved to be no window pauses nothi
   await simulate({ ...cell, callers: 30, onGate });
   expect(pauses.filter((ms) => ms >= 1000)).toEqual([]);
 });
+
+test.each([
+  [3, 1],
+  [100, 0],
+])(
+  "a sliding counter of %i a second with no reset is not held at half its rate, told %i times it",
+  async (limit, told) => {
+    const cell = {
+      limit,
+      perMs: 1000,
+      enforcement: "counter",
+      says: "a quota with no reset",
+      told,
+      durationMs: 60_000,
+    };
+    expect((await simulate(cell)).settled.used).toBeGreaterThan(0.85);
+  },
+);

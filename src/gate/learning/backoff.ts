@@ -1,7 +1,5 @@
 // Exponential backoff: which refusals belong together, and how long a scope pauses while the upstream refuses.
 
-import { JITTER_MS } from "../../limits/transit.js";
-
 export interface Refusal {
   /** The episode's `round` when the call was granted, and the call's place in that round. */
   round: number;
@@ -34,7 +32,7 @@ export interface Episode {
   refusals: number;
   /** The place of its latest refusal. Calls that are granted together share one. */
   sequence: number;
-  /** How long its first refusal took to come back, and how much more than usual that has lately varied. */
+  /** How long its first refusal took to come back, and how much that has varied over the last few episodes. */
   latencyMs: number;
   jitterMs: number;
   /** Refusals since its latest reaction that keys were taken to account for. They call for none, but were not accepted. */
@@ -56,7 +54,7 @@ export interface Episode {
 
 /** Only after a usual window does a pause grow past `usualMs`. */
 const PAUSE = { leastMs: 20, firstMs: 500, usualMs: 6000, longestMs: 64_000 };
-const JITTER = { kept: 0.8, mostMs: 165 };
+const JITTER_KEPT = 0.8;
 /** A stated wait may have been rounded up by this much. */
 export const WAIT_ROUNDING_MS = 1000;
 /** A stop of more than this is a long window or an outage. */
@@ -92,12 +90,6 @@ export function isOver(episode: Episode, refusal: Refusal): boolean {
   return acceptedSince(episode, refusal) > (episode.mayTrickle ? 1 : 0);
 }
 
-/** A refusal takes no work, so its round trip varies only as the network does. */
-function jitterAfter(last: Episode, { latencyMs }: Refusal): number {
-  const beyondUsualMs = Math.abs(latencyMs - last.latencyMs) - JITTER_MS;
-  return Math.min(Math.max(beyondUsualMs, JITTER.kept * last.jitterMs), JITTER.mostMs);
-}
-
 /** One refusal among accepted calls pauses nothing, unless it states a wait. */
 export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffic: Traffic): Episode {
   const { now, admitted, gapMs = Number.POSITIVE_INFINITY } = traffic;
@@ -115,7 +107,7 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
     refusals: 1 + (last?.excused ?? 0),
     sequence: refusal.sequence,
     latencyMs: refusal.latencyMs,
-    jitterMs: isFirst ? 0 : jitterAfter(last, refusal),
+    jitterMs: isFirst ? 0 : Math.max(Math.abs(refusal.latencyMs - last.latencyMs), JITTER_KEPT * last.jitterMs),
     excused: 0,
     runMs,
   };

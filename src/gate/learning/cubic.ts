@@ -44,8 +44,8 @@ const PENALTY = { deepestCut: 0.5, leastCut: 0.97, stops: 7 };
 const NEAR_LIMIT_PROBE_MS = 40_000;
 /** The climb takes a share of the probe's time, and grows with the square of how long the plateau has held. */
 const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 30_000, longestMs: 150_000 };
-/** Each millisecond of jitter slows the climb as much as a plateau that has held for this long. */
-const HELD_MS_PER_JITTER = 700;
+/** A limit refuses near its plateau, and further under it only when jitter squeezes calls together. */
+const STRAY = { belowShare: 0.97, mostJitterMs: 50 };
 /**
  * The rate moves in steps, each long enough for a refusal to come back, and only while calls use a share of it.
  * Hurried steps are larger, since a first guess may be far too low.
@@ -122,12 +122,8 @@ function plateauAfter(before: RateSearch | undefined, episode: Episode): number 
   return Math.max(goodput + PROBE_GAIN * (before.rate - believed), STOP.deepestCut * before.rate);
 }
 
-/** Under a stated limit, a cut for a stray is soon undone. One for jitter is not, since that refuses again and again. */
-function steadyMsAfter(before: RateSearch | undefined, episode: Episode, heldMs: number, isStated: boolean): number {
-  if (!isStated || !before) return heldMs ** 2 / CLIMB.steadyMs;
-  const mayBeStray = before.rate < before.plateau && episode.pauses <= 1;
-  return Math.max(mayBeStray ? 0 : heldMs, HELD_MS_PER_JITTER * episode.jitterMs) ** 2 / CLIMB.steadyMs;
-}
+const mayBeStray = ({ rate, plateau }: RateSearch, { jitterMs }: Episode) =>
+  rate < STRAY.belowShare * plateau && jitterMs <= STRAY.mostJitterMs;
 
 /** The search that follows an episode. `before` is the one that spaced its calls, if any did. */
 export function afterEpisode(before: RateSearch | undefined, episode: Episode, isStated: boolean): RateSearch {
@@ -141,7 +137,8 @@ export function afterEpisode(before: RateSearch | undefined, episode: Episode, i
   const probeMs = before
     ? probeMsFor(stopMs, isStated ? NEAR_LIMIT_PROBE_MS : PROBE.leastMs + PROBE.calls * gapMs)
     : probeMsFor(stopMs - WAIT_ROUNDING_MS, PROBE.leastMs);
-  const steadyMs = steadyMsAfter(before, episode, weight * gapMs, isStated);
+  // Under a stated limit, a cut for a stray is soon undone.
+  const steadyMs = isStated && before && mayBeStray(before, episode) ? 0 : (weight * gapMs) ** 2 / CLIMB.steadyMs;
   const isMeasured = before && isPenalty(before, episode) && plateau > PENALTY.deepestCut * before.rate;
   const usualMs = Math.min(climbMsFor(probeMs) + steadyMs, CLIMB.longestMs);
   const climbMs = usualMs + (isMeasured ? PENALTY.stops * episode.pauseMs : 0);

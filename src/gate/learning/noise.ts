@@ -57,8 +57,8 @@ interface FreshRefusal {
 
 /** A shorter first run may have been one burst. */
 const FIRST_RUN_MS = 1000;
-/** Jitter can make a limit refuse a few calls just under its goodput, and further under it the more there is. */
-const CLEARLY_UNDER = { share: 0.95, lessPerJitterMs: 0.0003 };
+/** Jitter can make a limit refuse a few calls just under its goodput. */
+const CLEARLY_UNDER = 0.95;
 const LARGEST_SHARE = 0.7;
 /** A verdict and its ceiling are forgotten after this much time, or this many calls if they take longer. */
 const VERDICT = { ms: 150_000, calls: 1500 };
@@ -101,8 +101,7 @@ export function judgeRefusal({ suspicion: known, verdict, ceiling }: Noise, refu
   const ms = known.ms + last.reopensAt - known.endedAt;
   const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + Math.max(BURST_MS.run, pace.stopMs)));
   const suspicion = { calls, refusals, ms, endedAt: last.reopensAt, goodput, rate: known.rate };
-  const clearShare = CLEARLY_UNDER.share - CLEARLY_UNDER.lessPerJitterMs * last.jitterMs;
-  if (pace.rate > clearShare * goodput) return { noise: { ceiling, suspicion } };
+  if (pace.rate > CLEARLY_UNDER * goodput) return { noise: { ceiling, suspicion } };
 
   // A new verdict undoes the cuts that led to it.
   const share = Math.min((refusals + 1) / (calls + sequence), LARGEST_SHARE);

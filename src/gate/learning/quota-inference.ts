@@ -5,11 +5,14 @@ import { UNMEASURED } from "./quota-period.js";
 import { afterRefill } from "./quota-refill.js";
 import { afterWindow, levelOf, longestResetMs } from "./quota-window.js";
 import { checkReset, heededMs } from "./reset-check.js";
-import { NEARLY_FULL, placeAt, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { placeAt, type Statement, USUAL_RESET_MS } from "./statement.js";
 
 const MEMORY_MS = 600_000;
 /** A quota that is stated again after it was left out comes only with some replies, and its grace must outlast a hold. */
 const GRACE_MS = { first: 2000, later: 2 * USUAL_RESET_MS };
+
+/** Behind slow replies a count keeps a sliding counter only about half full. */
+const AMPLE = 1 / 3;
 
 const UNKNOWN = {
   method: "count",
@@ -29,12 +32,12 @@ const UNKNOWN = {
 } as const;
 
 /**
- * With no reset there is no rate to go by, so the count ends once it has held a call in vain: while the quota filled up,
+ * With no reset there is no rate to go by, so the count ends once it has held a call in vain: while the quota had ample room,
  * or while even spacing kept within it.
  */
 function afterRemainder(model: QuotaModel, stated: Statement): QuotaModel {
-  const hasFilled = stated.waitedMs >= stated.resetMs && levelOf(model, stated) >= NEARLY_FULL;
-  const isCostly = stated.wasHeld && (hasFilled || (stated.isSpaced && !stated.isRefused));
+  const hadRoom = stated.waitedMs >= stated.resetMs && levelOf(model, stated) >= AMPLE;
+  const isCostly = stated.wasHeld && (hadRoom || (stated.isSpaced && !stated.isRefused));
   return isCostly && !model.isDisproved && model.periodMs === 0 ? { ...model, isDisproved: true } : model;
 }
 

@@ -33,9 +33,10 @@ function hasOvertaken({ call, unit, hold, since }: Block, lane: Lane): boolean {
   return held.units !== lane.units || (!isCommonUnit(unit) && held.route.id !== lane.route.id);
 }
 
-/** Short waits for a rate limit, one after another, show that others are taking its room. Any other hold stops them too. */
+/** Short waits for a rate limit, one after another, show that others are taking its room. Any other hold may stop every worker. */
 function overdueAfter({ unit, hold, since }: Block, overdueFrom: number): number {
-  const isShortWait = unit !== PER_CALL && hold.sureUntil - since < SHORT_WAIT_MS;
+  const waitMs = hold.sureUntil - since;
+  const isShortWait = unit !== PER_CALL && waitMs > 0 && waitMs < SHORT_WAIT_MS;
   return isShortWait ? Math.min(overdueFrom, hold.sureUntil) : Number.POSITIVE_INFINITY;
 }
 
@@ -86,7 +87,7 @@ export class Blocks {
     return this.nextAt <= now ? this.byTime.peek() : undefined;
   }
 
-  /** The narrowest block that the lane is behind. The lane keeps its hold, as what last held it. */
+  /** The narrowest block that the lane is behind. The lane takes note of its hold. */
   holding(lane: Lane): Block | undefined {
     if (this.isEmpty) return undefined;
     for (const { id } of lane.route.scopes) {
