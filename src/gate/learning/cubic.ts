@@ -102,7 +102,7 @@ function plateauAfterPenalty(before: RateSearch, episode: Episode): number {
   const { runMs, pauseMs, reopensAt } = episode;
   const heldSince = Math.max(before.levelAt - before.climbMs, reopensAt - 2 * pauseMs);
   const held = runMs < pauseMs ? (acceptedIn(episode) * 1000) / pauseMs : rateAt(before, heldSince);
-  const share = Math.min(held / before.rate, acceptedIn(episode) / episode.calls, PENALTY.leastCut);
+  const share = Math.min(held / before.rate, acceptedIn(episode) / Math.max(1, episode.calls), PENALTY.leastCut);
   return before.rate * Math.max(PENALTY.deepestCut, share);
 }
 
