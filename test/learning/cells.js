@@ -5,10 +5,15 @@ export const perSecond = (limit, enforcement, more) => ({ limit, perMs: 1000, en
 export const perMinute = (limit, enforcement, more) => ({ limit, perMs: 60_000, enforcement, ...more });
 export const QUICK = [0, 10];
 
-/** A cell's figures, averaged over eight seeds. */
-export async function meansOf(cell) {
+export async function runsOf(cell, seeds) {
   const runs = [];
-  for (let seed = 1; seed <= 8; seed++) runs.push(await simulate({ callers: 60, ...cell, seed }));
+  for (let seed = 1; seed <= seeds; seed++) runs.push(await simulate({ callers: 60, ...cell, seed }));
+  return runs;
+}
+
+/** A cell's figures, averaged over several seeds. */
+export async function meansOf(cell, seeds = 8) {
+  const runs = await runsOf(cell, seeds);
   const mean = (figure) => runs.reduce((sum, run) => sum + run[figure], 0) / runs.length;
   return { used: mean("used"), refused: mean("refused"), lost: mean("lost") };
 }

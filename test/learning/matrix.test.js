@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { HEADERS, simulate } from "../../bench/matrix/simulation.js";
 import { HEADLINES } from "../../bench/matrix.js";
 import { distantStore } from "../support/distant-store.js";
-import { perMinute, perSecond, QUICK } from "./cells.js";
+import { meansOf, perMinute, perSecond, QUICK, runsOf } from "./cells.js";
 
 const SLOW = [2000, 9000];
 
@@ -38,6 +38,21 @@ describe("told the published limit", () => {
   test("a rate that jitter holds just under the limit is seldom tested", async () => {
     for (const seed of [1, 2, 3, 4])
       await expectRun(perSecond(3, "fixed", { transitMs: [15, 315], callers: 20, seed }), 0.7, 0.015);
+  });
+
+  test("300 ms of jitter seldom draws more than 1.5% from a strict window of 3", async () => {
+    const runs = await runsOf(perSecond(3, "log", { transitMs: [15, 315] }), 40);
+    expect(runs.filter(({ refused }) => refused > 0.015).length).toBeLessThanOrEqual(3);
+    expect(Math.min(...runs.map(({ used }) => used))).toBeGreaterThan(0.7);
+  });
+
+  test("strays that are all slow to come back are not taken for jitter", async () => {
+    const cell = perSecond(3, "log", { randomShare: 0.01, refusesSlowly: true });
+    expect((await meansOf(cell, 24)).used).toBeGreaterThan(0.915);
+  });
+
+  test("strays at 3 a second are soon told from a lower limit", async () => {
+    expect((await meansOf(perSecond(3, "log", { randomShare: 0.02 }), 60)).used).toBeGreaterThan(0.935);
   });
 
   test("strays that end before they are recognized leave the full rate within a minute", async () => {

@@ -1,5 +1,7 @@
 // Exponential backoff: which refusals belong together, and how long a scope pauses while the upstream refuses.
 
+import { CALLS_IF_RARE, jitterShownBy } from "./jitter.js";
+
 export interface Refusal {
   /** The episode's `round` when the call was granted, and the call's place in that round. */
   round: number;
@@ -32,7 +34,7 @@ export interface Episode {
   refusals: number;
   /** The place of its latest refusal. Calls that are granted together share one. */
   sequence: number;
-  /** How long its first refusal took to come back, and how much that has varied over the last few episodes. */
+  /** How long its first refusal took to come back, and the most jitter that refusals have shown since they were last rare. */
   latencyMs: number;
   jitterMs: number;
   /** Refusals since its latest reaction that keys were taken to account for. They call for none, but were not accepted. */
@@ -54,7 +56,6 @@ export interface Episode {
 
 /** Only after a usual window does a pause grow past `usualMs`. */
 const PAUSE = { leastMs: 20, firstMs: 500, usualMs: 6000, longestMs: 64_000 };
-const JITTER_KEPT = 0.8;
 /** A stated wait may have been rounded up by this much. */
 export const WAIT_ROUNDING_MS = 1000;
 /** A stop of more than this is a long window or an outage. */
@@ -92,6 +93,7 @@ export function isOver(episode: Episode, refusal: Refusal): boolean {
 
 /** One refusal among accepted calls pauses nothing, unless it states a wait. */
 export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffic: Traffic): Episode {
+  const { sequence, latencyMs } = refusal;
   const { now, admitted, gapMs = Number.POSITIVE_INFINITY } = traffic;
   // Unspaced calls since an old episode may have been idle for any part of the time.
   const isFirst = !last || (traffic.gapMs === undefined && !isRecent(last, now));
@@ -105,9 +107,9 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
     isFirst,
     calls,
     refusals: 1 + (last?.excused ?? 0),
-    sequence: refusal.sequence,
-    latencyMs: refusal.latencyMs,
-    jitterMs: isFirst ? 0 : Math.max(Math.abs(refusal.latencyMs - last.latencyMs), JITTER_KEPT * last.jitterMs),
+    sequence,
+    latencyMs,
+    jitterMs: isFirst || calls >= CALLS_IF_RARE ? 0 : Math.max(last.jitterMs, jitterShownBy(last.latencyMs, latencyMs)),
     excused: 0,
     runMs,
   };

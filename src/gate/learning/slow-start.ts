@@ -6,7 +6,7 @@ import { type Limit, PER_CALL } from "../../limits/limit.js";
 /** The longest to wait for a reply before a call is taken to have been accepted. */
 export const PROBE_MS = 2000;
 /** A refusal takes no work, so it is usually back within this time, however slow other replies are. */
-const REFUSAL_MS = { near: 120, far: 300 };
+export const REFUSAL_MS = { near: 120, far: 300 };
 /** A ramp that doubles at least once per `PROBE_MS` is past mattering by then. */
 export const RAMP_MS = 10 * PROBE_MS;
 /** A limit with a shorter period is met again so soon that one refused burst is a small share of the calls. */

@@ -12,9 +12,10 @@ import {
   stopMsOf,
   USUAL_WINDOW_MS,
 } from "./backoff.js";
-import { afterEpisode, afterProgress, believedRate, type RateSearch, searchAt } from "./cubic.js";
+import { afterEpisode, afterProgress, believedRate, keptUnder, type RateSearch, searchAt } from "./cubic.js";
 import type { Draft } from "./draft.js";
 import type { FirstRun } from "./first-runs.js";
+import { safeRateUnder } from "./jitter.js";
 import { asMeasured, type Callers, isOutage, showsRate } from "./measuring.js";
 import { judgeRefusal } from "./noise.js";
 import { RAMP_MS, rampAfterPause } from "./slow-start.js";
@@ -88,14 +89,19 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   if (last || episode.pauses > 0) confirmSpacing(draft, scope);
   const { searches, hasBacklog, isKey } = refusal;
   if (searches && !isBurst) state.measuring = { isStated, hasBacklog, isKey };
-  measure(draft, episode);
+  measure(draft, episode, safeRateOf(stated, episode));
 }
 
-function measure(draft: Draft, episode: Episode): void {
+function safeRateOf(stated: StatedRate | undefined, { jitterMs }: Episode): number | undefined {
+  if (!stated?.callsPerSecond || jitterMs === 0) return undefined;
+  return safeRateUnder(stated.callsPerSecond, stated.limit.perMs, jitterMs);
+}
+
+function measure(draft: Draft, episode: Episode, safeRate?: number): void {
   const { pace, search, measuring } = draft.state;
   if (!measuring) return;
   const { isStated, hasBacklog } = measuring;
-  if (pace) setSearch(draft, afterEpisode(pace, episode, isStated));
+  if (pace) setSearch(draft, keptUnder(afterEpisode(pace, episode, isStated), safeRate));
   else if (isOutage(episode, measuring)) {
     // A rate from the outage's first moments would only slow the recovery.
     if (episode.isFirst) dropRate(draft);
