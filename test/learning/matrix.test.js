@@ -119,6 +119,11 @@ test.each([0, 1])("a reset that is always 0 costs no rate behind slow replies, t
   return expectRun(perSecond(20, "fixed", { told, says, durationMs: 30_000 }), 0.9, 0.015);
 });
 
+test("a rate that refusals have shown outlasts the short window that a bucket's headers suggest", async () => {
+  const cell = perSecond(5, "bucket", { burst: 5, told: 2, says: "quota headers" });
+  expect((await meansOf(cell)).refused).toBeLessThan(0.023);
+});
+
 test("a stated bucket of 2 is not counted down behind slow replies", () =>
   expectRun(perSecond(3, "bucket", { told: 0, says: "quota headers" }), 0.85, 0.03));
 

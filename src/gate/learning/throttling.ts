@@ -137,8 +137,9 @@ export function isSearching(learned: Learned | undefined, now: number): boolean 
   return !!learned?.limits.some(({ name, until }) => name === RATE && until > now) && !stateOf(learned).noise?.verdict;
 }
 
+/** A search that refusals have already begun knows better than a first guess. */
 export function hurryFrom(draft: Draft, rate: number): void {
-  setSearch(draft, { ...searchAt(rate, draft.admitted, draft.now), isHurried: true });
+  if (!hasRate(draft)) setSearch(draft, { ...searchAt(rate, draft.admitted, draft.now), isHurried: true });
 }
 
 export function dropRate(draft: Draft, ifBelow = Number.POSITIVE_INFINITY): void {
