@@ -51,8 +51,16 @@ describe("told the published limit", () => {
     expect((await meansOf(cell, 24)).used).toBeGreaterThan(0.915);
   });
 
-  test("strays at 3 a second are soon told from a lower limit", async () => {
-    expect((await meansOf(perSecond(3, "log", { randomShare: 0.02 }), 60)).used).toBeGreaterThan(0.935);
+  test.each([
+    ["jitter", perSecond(3, "fixed", { transitMs: [15, 315] }), 0.845],
+    [
+      "strays that look like jitter",
+      perSecond(5, "log", { randomShare: 0.01, refusesSlowly: true, replyMs: [0, 400] }),
+      0.925,
+    ],
+  ])("the gate is wary of %s only at first", async (_title, cell, leastUsed) => {
+    const runs = await runsOf({ ...cell, durationMs: 600_000, callers: 10 }, 16);
+    expect(runs.reduce((sum, { settled }) => sum + settled.used, 0) / runs.length).toBeGreaterThan(leastUsed);
   });
 
   test("strays that end before they are recognized leave the full rate within a minute", async () => {

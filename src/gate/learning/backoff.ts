@@ -1,6 +1,6 @@
 // Exponential backoff: which refusals belong together, and how long a scope pauses while the upstream refuses.
 
-import { CALLS_IF_RARE, jitterShownBy } from "./jitter.js";
+import { jitterAfter } from "./jitter.js";
 
 export interface Refusal {
   /** The episode's `round` when the call was granted, and the call's place in that round. */
@@ -34,7 +34,7 @@ export interface Episode {
   refusals: number;
   /** The place of its latest refusal. Calls that are granted together share one. */
   sequence: number;
-  /** How long its first refusal took to come back, and the most jitter that refusals have shown since they were last rare. */
+  /** How long its first refusal took to come back, and the jitter that the last few episodes have shown. */
   latencyMs: number;
   jitterMs: number;
   /** Refusals since its latest reaction that keys were taken to account for. They call for none, but were not accepted. */
@@ -109,7 +109,7 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
     refusals: 1 + (last?.excused ?? 0),
     sequence,
     latencyMs,
-    jitterMs: isFirst || calls >= CALLS_IF_RARE ? 0 : Math.max(last.jitterMs, jitterShownBy(last.latencyMs, latencyMs)),
+    jitterMs: isFirst ? 0 : jitterAfter(last.jitterMs, last.latencyMs, latencyMs),
     excused: 0,
     runMs,
   };

@@ -2,7 +2,7 @@
 // levels off there, and then probes above it ever faster. Rates are in calls a second.
 
 import { acceptedIn, type Episode, isRepeatedWait, stopMsOf, USUAL_WINDOW_MS, WAIT_ROUNDING_MS } from "./backoff.js";
-import { CALLS_IF_RARE } from "./jitter.js";
+import { isJittery, WARY } from "./jitter.js";
 
 export interface RateSearch {
   rate: number;
@@ -15,7 +15,7 @@ export interface RateSearch {
   levelAt: number;
   climbMs: number;
   probeMs: number;
-  /** Jitter cannot overrun a stated limit at this rate, so the curve stays under it until refusals have become rare. */
+  /** A stated rate, less what jitter takes of it. The curve's first calls stay under this. */
   safeRate?: number;
   /** The plateau is only a first guess, and calls are waiting. */
   isHurried?: boolean;
@@ -47,7 +47,7 @@ const PENALTY = { deepestCut: 0.5, leastCut: 0.97, stops: 7 };
 const NEAR_LIMIT_PROBE_MS = 40_000;
 /** The climb takes a share of the probe's time, and grows with the square of how long the plateau has held. */
 const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 30_000, longestMs: 150_000 };
-/** A limit refuses near its plateau, so a refusal under this share of that may be a stray. */
+/** A limit refuses near its plateau, and under this share of it only when jitter squeezes calls together. */
 const STRAY_SHARE = 0.97;
 /**
  * The rate moves in steps, each long enough for a refusal to come back, and only while calls use a share of it.
@@ -125,7 +125,8 @@ function plateauAfter(before: RateSearch | undefined, episode: Episode): number 
   return Math.max(goodput + PROBE_GAIN * (before.rate - believed), STOP.deepestCut * before.rate);
 }
 
-const mayBeStray = ({ rate, plateau }: RateSearch) => rate < STRAY_SHARE * plateau;
+const mayBeStray = ({ rate, plateau }: RateSearch, { jitterMs }: Episode) =>
+  rate < STRAY_SHARE * plateau && !isJittery(jitterMs);
 
 export function keptUnder(search: RateSearch, safeRate: number | undefined): RateSearch {
   return safeRate ? { ...search, safeRate, rate: Math.min(search.rate, safeRate) } : search;
@@ -144,7 +145,7 @@ export function afterEpisode(before: RateSearch | undefined, episode: Episode, i
     ? probeMsFor(stopMs, isStated ? NEAR_LIMIT_PROBE_MS : PROBE.leastMs + PROBE.calls * gapMs)
     : probeMsFor(stopMs - WAIT_ROUNDING_MS, PROBE.leastMs);
   // Under a stated limit, a cut for a stray is soon undone.
-  const steadyMs = isStated && before && mayBeStray(before) ? 0 : (weight * gapMs) ** 2 / CLIMB.steadyMs;
+  const steadyMs = isStated && before && mayBeStray(before, episode) ? 0 : (weight * gapMs) ** 2 / CLIMB.steadyMs;
   const isMeasured = before && isPenalty(before, episode) && plateau > PENALTY.deepestCut * before.rate;
   const usualMs = Math.min(climbMsFor(probeMs) + steadyMs, CLIMB.longestMs);
   const climbMs = usualMs + (isMeasured ? PENALTY.stops * episode.pauseMs : 0);
@@ -165,7 +166,7 @@ export function afterProgress(
   const stepMs = Math.min(Math.max(STEP.leastMs, last?.latencyMs ?? 0), STEP.longestMs);
   const [calls, ms] = [admitted - search.admitted, now - search.steppedAt];
   const { safeRate = Number.POSITIVE_INFINITY } = search;
-  const target = admitted < CALLS_IF_RARE ? Math.min(rateAt(search, now), safeRate) : rateAt(search, now);
+  const target = admitted < WARY.calls ? Math.min(rateAt(search, now), safeRate) : rateAt(search, now);
   if (calls < 1 || ms < stepMs || target < search.rate * STEP.least) return search;
   const stepped = { ...search, steppedAt: now, admitted };
   // Time in which the rate held nothing back says nothing of a higher one.

@@ -3,20 +3,27 @@
 
 import { REFUSAL_MS } from "./slow-start.js";
 
-/** One refusal in this many calls is too rare to slow down for. */
-export const CALLS_IF_RARE = 300;
 /** Round trips that differ by no more than `usualMs` fit in the margin that even spacing keeps. */
-const JITTER = { usualMs: 50, mostMs: 250 };
+const JITTER = { usualMs: 50, mostMs: 250, kept: 0.8 };
+/** A search's first rounds have measured few calls and soon climb into more refusals, so under jitter each is held back for this many. */
+export const WARY = { rounds: 4, calls: 300 };
 /** Few upstreams count over a shorter time. */
 const SHORTEST_WINDOW_MS = 1000;
 
-/** How late a call may arrive, given two refusals' round trips. If both are slow, they most likely took work after all. */
-export function jitterShownBy(oneMs: number, otherMs: number): number {
+/** How late a call may arrive, after two more refusals' round trips. If both are slow, they most likely took work after all. */
+export function jitterAfter(knownMs: number, oneMs: number, otherMs: number): number {
   const isShown = Math.min(oneMs, otherMs) < REFUSAL_MS.far && Math.abs(oneMs - otherMs) > JITTER.usualMs;
-  return isShown ? Math.min(Math.max(oneMs, otherMs), JITTER.mostMs) : 0;
+  return Math.max(JITTER.kept * knownMs, isShown ? Math.min(Math.max(oneMs, otherMs), JITTER.mostMs) : 0);
 }
 
-/** The rate that keeps within a stated one, which has this period, however its calls are squeezed. */
-export function safeRateUnder(rate: number, perMs: number, jitterMs: number): number {
-  return rate / (1 + jitterMs / Math.max(perMs, SHORTEST_WINDOW_MS));
+export const isJittery = (jitterMs: number) => jitterMs > JITTER.usualMs;
+
+/** The rate that keeps within a stated window though calls are squeezed, if the search is to be wary after this episode. */
+export function safeRateAfter(
+  { round, calls, jitterMs }: { round: number; calls: number; jitterMs: number },
+  statedRate: number | undefined,
+  perMs: number,
+): number | undefined {
+  if (!statedRate || !isJittery(jitterMs) || round > WARY.rounds || calls >= WARY.calls) return undefined;
+  return statedRate / (1 + jitterMs / Math.max(perMs, SHORTEST_WINDOW_MS));
 }

@@ -14,7 +14,6 @@ import {
   isShut,
   raisesAlarm,
 } from "./cusum.js";
-import { REFUSAL_MS } from "./slow-start.js";
 
 /** The episodes since a probe above the plateau was last refused: their sums, best goodput, and the rate before them. */
 interface Suspicion {
@@ -102,9 +101,7 @@ export function judgeRefusal({ suspicion: known, verdict, ceiling }: Noise, refu
   const ms = known.ms + last.reopensAt - known.endedAt;
   const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + Math.max(BURST_MS.run, pace.stopMs)));
   const suspicion = { calls, refusals, ms, endedAt: last.reopensAt, goodput, rate: known.rate };
-  // Quick, steady refusals leave no room for jitter. With no stated rate, the goodput may still owe much to a burst.
-  const isSteady = isStated && last.jitterMs === 0 && last.latencyMs < REFUSAL_MS.near;
-  if (pace.rate > (isSteady ? 1 : CLEARLY_UNDER) * goodput) return { noise: { ceiling, suspicion } };
+  if (pace.rate > CLEARLY_UNDER * goodput) return { noise: { ceiling, suspicion } };
 
   // A new verdict undoes the cuts that led to it.
   const share = Math.min((refusals + 1) / (calls + sequence), LARGEST_SHARE);

@@ -15,7 +15,7 @@ import {
 import { afterEpisode, afterProgress, believedRate, keptUnder, type RateSearch, searchAt } from "./cubic.js";
 import type { Draft } from "./draft.js";
 import type { FirstRun } from "./first-runs.js";
-import { safeRateUnder } from "./jitter.js";
+import { safeRateAfter } from "./jitter.js";
 import { asMeasured, type Callers, isOutage, showsRate } from "./measuring.js";
 import { judgeRefusal } from "./noise.js";
 import { RAMP_MS, rampAfterPause } from "./slow-start.js";
@@ -89,12 +89,7 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   if (last || episode.pauses > 0) confirmSpacing(draft, scope);
   const { searches, hasBacklog, isKey } = refusal;
   if (searches && !isBurst) state.measuring = { isStated, hasBacklog, isKey };
-  measure(draft, episode, safeRateOf(stated, episode));
-}
-
-function safeRateOf(stated: StatedRate | undefined, { jitterMs }: Episode): number | undefined {
-  if (!stated?.callsPerSecond || jitterMs === 0) return undefined;
-  return safeRateUnder(stated.callsPerSecond, stated.limit.perMs, jitterMs);
+  measure(draft, episode, stated && safeRateAfter(episode, stated.callsPerSecond, stated.limit.perMs));
 }
 
 function measure(draft: Draft, episode: Episode, safeRate?: number): void {
