@@ -92,3 +92,24 @@ test("remote calls that are granted early keep their margin for jitter", async (
   await advance(10_000);
   expect(starts[59] - starts[19]).toBeCloseTo(40 * 103.5, -1);
 });
+
+test.each([
+  [10, 1],
+  [500, 0],
+])("a reply that takes %i ms costs %i further exchanges with the store", async (replyMs, exchanges) => {
+  const store = distantStore({ outMs: 1, backMs: 1 });
+  const gate = createGate({ name: "far", store, limits: ["10/s"] });
+  const send = async (permit) => {
+    await sleep(replyMs);
+    permit.report({});
+  };
+  const call = async () => {
+    void gate.run(send, { countFrom: "arrival" });
+    await advance(1500);
+  };
+  // The first call opens a connection, and is given longer to arrive.
+  await call();
+  const before = store.exchanges;
+  await call();
+  expect(store.exchanges - before - 1).toBe(exchanges);
+});

@@ -209,4 +209,7 @@ describe.each([1, 20, 40])("with the store %i ms away", (ms) => {
     expect(settled.used).toBeGreaterThan(least);
     expect(settled.refused).toBe(0);
   });
+
+  test("slow replies do not hold up the asks for a window", () =>
+    expectRun(perSecond(15, "log", { workers: 2, store: distantStore({ outMs: ms, backMs: ms }) }), 0.95, 0));
 });

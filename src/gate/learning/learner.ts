@@ -96,7 +96,7 @@ export class Learner {
     }
     // A request that failed on its way may still arrive.
     const isAnswered = feedback !== undefined || !hasFailed;
-    charges.arrive(!isAnswered);
+    charges.arrive(!isAnswered, sinceGrantMs);
     if (result.isFirst && options.isRemote && isAnswered)
       this.transit.answered(now - sinceGrantMs, now, feedback?.throttled === true);
   }

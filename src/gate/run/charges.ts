@@ -74,11 +74,16 @@ export class Charges {
   }
 
   /** The call has reached the upstream. With `onlyProbes` it may not have, but no response will come. */
-  arrive(onlyProbes = false): void {
+  arrive(onlyProbes = false, sinceGrantMs = 0): void {
     for (const charge of this.entries) {
       const { scope, limit, amount, at } = charge;
       const isProbe = limit.kind === "ramp" || limit.kind === "quota";
       if (charge.hasArrived || (onlyProbes && !isProbe)) continue;
+      // The store has counted it as arrived by now, and an exchange to say so would hold up the next ask.
+      if (at <= timeFor(limit, this.grant) + sinceGrantMs) {
+        charge.hasArrived = true;
+        continue;
+      }
       this.noteArrival(charge, this.outbox.send({ op: "arrive", scope, limit, amount, at }));
       if (isProbe) this.outbox.freed.add(scope.id);
     }
