@@ -176,7 +176,7 @@ test("a stated rate is back within a minute of half of all calls being refused a
 
 test.each([
   ["a stated limit", ["20/s"], 10.5],
-  ["no stated limit", [], 7.5],
+  ["no stated limit", [], 11],
 ])("spells of more random refusals do not lower the rate further each time, with %s", async (_title, limits, least) => {
   const limited = rollingWindow({ limit: 20, perMs: 1000 });
   const upstream = (now) => (Math.random() < (now % 40_000 > 30_000 ? 0.5 : 0.1) ? { throttled: true } : limited(now));
