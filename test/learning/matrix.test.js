@@ -132,6 +132,13 @@ test("a rate that refusals have shown outlasts the short window that a bucket's 
   expect((await meansOf(cell)).refused).toBeLessThan(0.023);
 });
 
+test("a rate that strays have cut does not outlast that window", async () => {
+  const strays = { randomShare: 0.3, randomUntilMs: 4000, durationMs: 60_000 };
+  expect(
+    (await meansOf(perSecond(20, "bucket", { told: 0, says: "quota headers", ...strays }), 20)).used,
+  ).toBeGreaterThan(0.68);
+});
+
 test("a stated bucket of 2 is not counted down behind slow replies", () =>
   expectRun(perSecond(3, "bucket", { told: 0, says: "quota headers" }), 0.85, 0.03));
 

@@ -354,3 +354,22 @@ test("a slow refusal from before the last cut of the rate pauses nothing", async
   await refuse(slow);
   expect((await gate.stats()).pausedForMs).toBe(0);
 });
+
+test("a first rate counts the calls of workers that have gone idle, once their slow replies come", async () => {
+  const [store, upstream, rates] = [memoryStore(), rollingWindow({ limit: 100, perMs: 60_000 }), []];
+  const send = async (permit) => {
+    const feedback = upstream(performance.now());
+    await sleep(feedback.throttled ? 30 : 6000);
+    permit.report(feedback);
+  };
+  function startWorker(calls) {
+    const gate = createGate({ name: "vendor", store });
+    gate.on("learned", ({ limit }) => rates.push(limit));
+    for (let call = 0; call < calls; call++) void gate.run(send, { retries: 5, countFrom: "arrival" });
+  }
+  for (let worker = 0; worker < 4; worker++) startWorker(20);
+  await advance(4000);
+  startWorker(60);
+  await advance(55_000);
+  expect(rates.at(-1)).toBeGreaterThan(0.9);
+});

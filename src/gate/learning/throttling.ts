@@ -132,9 +132,10 @@ export function isSearching(learned: Learned | undefined, now: number): boolean 
   return !!learned?.limits.some(({ name, until }) => name === RATE && until > now) && !stateOf(learned).noise?.verdict;
 }
 
-/** A search that refusals have already begun knows better than a first guess. */
+/** The rate is only a lower bound, so a search that is already past it goes on. */
 export function hurryFrom(draft: Draft, rate: number): void {
-  if (!hasRate(draft)) setSearch(draft, { ...searchAt(rate, draft.admitted, draft.now), isHurried: true });
+  if ((draft.find(RATE)?.size ?? 0) >= rate) return;
+  setSearch(draft, { ...searchAt(rate, draft.admitted, draft.now), isHurried: true });
 }
 
 export function dropRate(draft: Draft, ifBelow = Number.POSITIVE_INFINITY): void {

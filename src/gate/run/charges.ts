@@ -80,7 +80,8 @@ export class Charges {
       const isProbe = limit.kind === "ramp" || limit.kind === "quota";
       if (charge.hasArrived || (onlyProbes && !isProbe)) continue;
       // The store has counted it as arrived by now, and an exchange to say so would hold up the next ask.
-      if (at <= timeFor(limit, this.grant) + sinceGrantMs) {
+      // While limits are being probed, it is also how an idle worker hears of a refusal and adds its calls to the count.
+      if (!isProbe && at <= timeFor(limit, this.grant) + sinceGrantMs) {
         charge.hasArrived = true;
         continue;
       }
