@@ -14,6 +14,11 @@ export async function runsOf(cell, seeds) {
 /** A cell's figures, averaged over several seeds. */
 export async function meansOf(cell, seeds = 8) {
   const runs = await runsOf(cell, seeds);
-  const mean = (figure) => runs.reduce((sum, run) => sum + run[figure], 0) / runs.length;
-  return { used: mean("used"), refused: mean("refused"), lost: mean("lost") };
+  const mean = (figureOf) => runs.reduce((sum, run) => sum + figureOf(run), 0) / runs.length;
+  return {
+    used: mean(({ used }) => used),
+    settledUsed: mean(({ settled }) => settled.used),
+    refused: mean(({ refused }) => refused),
+    lost: mean(({ lost }) => lost),
+  };
 }

@@ -59,15 +59,13 @@ describe("told the published limit", () => {
       0.925,
     ],
   ])("the gate is wary of %s only at first", async (_title, cell, leastUsed) => {
-    const runs = await runsOf({ ...cell, durationMs: 600_000, callers: 10 }, 16);
-    expect(runs.reduce((sum, { settled }) => sum + settled.used, 0) / runs.length).toBeGreaterThan(leastUsed);
+    const { settledUsed } = await meansOf({ ...cell, durationMs: 600_000, callers: 10 }, 16);
+    expect(settledUsed).toBeGreaterThan(leastUsed);
   });
 
   test("strays that end before they are recognized leave the full rate within a minute", async () => {
-    for (let seed = 1; seed <= 20; seed++) {
-      const cell = { randomShare: 0.2, randomUntilMs: 10_000, durationMs: 130_000, callers: 40, seed };
-      expect((await simulate(perSecond(10, "bucket", cell))).during(70_000).used).toBeGreaterThan(0.93);
-    }
+    const cell = perSecond(10, "bucket", { randomShare: 0.2, randomUntilMs: 10_000, durationMs: 130_000, callers: 40 });
+    for (const { during } of await runsOf(cell, 20)) expect(during(70_000).used).toBeGreaterThan(0.93);
   });
 
   test("20 calls on an idle limit per minute leave within half a second", async () => {

@@ -165,9 +165,10 @@ export function afterProgress(
 ): RateSearch {
   const stepMs = Math.min(Math.max(STEP.leastMs, last?.latencyMs ?? 0), STEP.longestMs);
   const [calls, ms] = [admitted - search.admitted, now - search.steppedAt];
-  const { safeRate = Number.POSITIVE_INFINITY } = search;
-  const target = admitted < WARY.calls ? Math.min(rateAt(search, now), safeRate) : rateAt(search, now);
-  if (calls < 1 || ms < stepMs || target < search.rate * STEP.least) return search;
+  if (calls < 1 || ms < stepMs) return search;
+  const safeRate = admitted < WARY.calls ? search.safeRate : undefined;
+  const target = Math.min(rateAt(search, now), safeRate ?? Number.POSITIVE_INFINITY);
+  if (target < search.rate * STEP.least) return search;
   const stepped = { ...search, steppedAt: now, admitted };
   // Time in which the rate held nothing back says nothing of a higher one.
   if ((calls * 1000) / ms < STEP.usedShare * search.rate) return { ...stepped, levelAt: search.levelAt + ms };
