@@ -1,34 +1,32 @@
 // Works out what a stated quota is: a window, a bucket that refills, or a bare remainder.
 
-import type { QuotaModel } from "./quota-model.js";
+import { type QuotaModel, rateOf } from "./quota-model.js";
 import { UNMEASURED } from "./quota-period.js";
 import { afterRefill } from "./quota-refill.js";
-import { afterWindow, levelOf, longestResetMs } from "./quota-window.js";
-import { checkReset, heededMs } from "./reset-check.js";
-import { placeAt, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { afterWindow, heededMs } from "./quota-window.js";
+import { isOverdraft, levelOf, placeAt, RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
 
 const MEMORY_MS = 600_000;
 /** A quota that is stated again after it was left out comes only with some replies, and its grace must outlast a hold. */
 const GRACE_MS = { first: 2000, later: 2 * USUAL_RESET_MS };
-
 /** Behind slow replies a count keeps a sliding counter only about half full. */
 const AMPLE = 1 / 3;
+/** A stated rate is confirmed once refusals show that the upstream accepts not much more. */
+const CONFIRMING = 0.7;
 
 const UNKNOWN = {
   method: "count",
   capacity: 0,
-  periodMs: 0,
   longestReset: UNMEASURED,
   refillMs: 0,
+  periodMs: 0,
   until: 0,
   countUntil: 0,
-  headroomUntil: 0,
   graceMs: GRACE_MS.first,
   endsAt: 0,
   hasRunLow: false,
-  window: "fixed",
-  isDisproved: false,
-  resetCheck: { standing: "believed" },
+  isCovered: true,
+  headroomUntil: 0,
 } as const;
 
 /**
@@ -36,35 +34,37 @@ const UNKNOWN = {
  * or while even spacing kept within it.
  */
 function afterRemainder(model: QuotaModel, stated: Statement): QuotaModel {
-  const hadRoom = stated.waitedMs >= stated.resetMs && levelOf(model, stated) >= AMPLE;
+  const hadRoom = stated.waitedMs >= stated.resetMs && levelOf(stated, model.capacity) >= AMPLE;
   const isCostly = stated.wasHeld && (hadRoom || (stated.isSpaced && !stated.isRefused));
-  return isCostly && !model.isDisproved && model.periodMs === 0 ? { ...model, isDisproved: true } : model;
+  return isCostly && model.method === "count" && model.periodMs === 0 ? { ...model, method: "search" } : model;
 }
 
-/** Returns the same model if the statement brings nothing new. */
-export function afterStatement(before: QuotaModel | undefined, given: Statement, now: number): QuotaModel {
-  const resetCheck = checkReset(before?.resetCheck ?? UNKNOWN.resetCheck, given, now);
-  const stated = { ...given, resetMs: heededMs(resetCheck, given.resetMs, false) };
-  // What was learned from resets that are now read in another way is learned again.
-  const known = (before?.resetCheck.standing === "wrong") === (resetCheck.standing === "wrong") ? before : undefined;
+/** A rate is left to a limit of the gate's own that may be the same, until the quota refuses calls at about that rate. */
+function checkCover(model: QuotaModel, stated: Statement, acceptedRate = Number.POSITIVE_INFINITY): QuotaModel {
+  if (!model.isCovered || model.method !== "rate") return model;
+  const leastMs = model.periodMs - RESET_ROUNDING_MS;
+  const mayBeOwn = stated.ownLimits.some(({ size, perMs }) => size * leastMs <= model.capacity * perMs);
+  const isConfirmed = isOverdraft(stated) && rateOf(model) > CONFIRMING * acceptedRate;
+  return mayBeOwn && !isConfirmed ? model : { ...model, isCovered: false };
+}
+
+/** Returns the same model if nothing is new. `acceptedRate` is what refusals have shown the upstream to take a second. */
+export function afterStatement(
+  known: QuotaModel | undefined,
+  stated: Statement,
+  now: number,
+  acceptedRate?: number,
+): QuotaModel {
   const { name, unit, size, resetMs, reset } = stated;
-  const keepMs = Math.max(MEMORY_MS, 2 * resetMs);
+  const keepMs = Math.max(MEMORY_MS, 2 * (known ? heededMs(known, stated) : resetMs));
   const last: QuotaModel = known ?? { ...UNKNOWN, name, unit, size, since: now, countedFrom: placeAt(stated, now) };
   // Once a window has run low at its rate, one wild remainder must not raise that.
-  const seen = last.hasRunLow ? 0 : stated.remaining + stated.amount;
-  const capacity = size || Math.max(last.capacity, seen, 1);
+  const capacity = size || Math.max(last.capacity, last.hasRunLow ? 0 : stated.remaining + stated.amount, 1);
   // Replies come out of order, so only that of a later call shows that the quota has come back.
   const graceMs = stated.grantedAt > (last.leftOutAt ?? Number.POSITIVE_INFINITY) ? GRACE_MS.later : last.graceMs;
-  const isSame = capacity === last.capacity && resetCheck === last.resetCheck && graceMs === last.graceMs;
-  const model =
-    isSame && last.until >= now + keepMs / 2 ? last : { ...last, capacity, resetCheck, graceMs, until: now + keepMs };
+  const isSame = capacity === last.capacity && graceMs === last.graceMs && last.until >= now + keepMs / 2;
+  const model = isSame ? last : { ...last, capacity, graceMs, until: now + keepMs };
   if (reset === "unstated") return afterRemainder(model, stated);
   if (reset === "refill" && size > 0) return afterRefill(model, stated, now);
-  return afterWindow(model, stated, now);
-}
-
-/** How long to count the statement's remainder down before one call reads it again. */
-export function countedMs(model: QuotaModel, stated: Statement): number {
-  const { resetMs, remaining, amount } = stated;
-  return Math.min(heededMs(model.resetCheck, resetMs, remaining < amount), longestResetMs(model, stated));
+  return checkCover(afterWindow(model, stated, now), stated, acceptedRate);
 }

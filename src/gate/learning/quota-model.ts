@@ -1,12 +1,16 @@
-import type { LongestReset } from "./quota-period.js";
-import type { ResetCheck } from "./reset-check.js";
-import type { Place, Statement } from "./statement.js";
+// What a stated quota is taken to be, and the limits that follow from that.
 
-/** What a stated quota is taken to be. */
+import type { Limit } from "../../limits/limit.js";
+import { affordableTransitMs, evenSpacing } from "../../limits/transit.js";
+import type { LongestReset } from "./quota-period.js";
+import { PROBE_MS } from "./slow-start.js";
+import { type Place, SHORT_MS, type Statement } from "./statement.js";
+
 export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** Its size, or else the most that it has been seen to hold. */
   capacity: number;
-  method: "count" | "rate" | "refill";
+  /** A count to each reset, a window's rate, even spacing for a sliding counter, a bucket, or else the rate search. */
+  method: "count" | "rate" | "counter" | "bucket" | "search";
   /** What replies state of a window's length, and of the time that a bucket takes to refill. */
   longestReset: LongestReset;
   refillMs: number;
@@ -17,20 +21,49 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** When the model lapses, and when a count beside its rate does. */
   until: number;
   countUntil: number;
-  /** How long it stands after a reply has left it out, unless another states it again. */
+  /** How long it stands after a reply has left it out, and when the first call was granted whose reply did. */
   graceMs: number;
-  /** When the first call was granted whose reply left it out. */
   leftOutAt?: number;
-  /** A rolling window resets more than once a period. A sliding counter opens each one with the calls of the last. */
-  window: "fixed" | "rolling" | "sliding counter";
-  /** When the present window ends at the latest. */
+  /** When the present window ends at the latest, and whether it resets more than once a period. */
   endsAt: number;
-  /** Where the gate's own calls are counted from: the first in a long window, or the start of a short one's trial. */
+  isRolling?: boolean;
+  /** Where the gate's own calls are counted from: the first in a window, or in a trial. */
   countedFrom: Place;
   hasRunLow: boolean;
-  resetCheck: ResetCheck;
-  /** The quota has proved to come back sooner than the gate can tell from its replies. */
-  isDisproved: boolean;
+  /** The quota is low once calls from here have taken `spare`. If its reset is true, not even a bucket fills up before `until`. */
+  baseline?: (Place & { spare: number; until: number }) | undefined;
+  /** It has come back early. That raises a doubt about the resets, or settles one. */
+  wasEarly?: boolean;
+  /** No doubt is cast on the resets before this, since the last was unfounded. */
+  clearedUntil?: number;
+  /** The rate is left to a limit of the gate's own. */
+  isCovered: boolean;
   /** The bucket has lately refused a call: another client draws on it too, or calls take more of it than they state. */
   headroomUntil: number;
 }
+
+/** The rate that the quota implies, in its units a second. */
+export const rateOf = ({ capacity, periodMs }: QuotaModel) => (1000 * capacity) / periodMs;
+
+export function countEndOf({ method, until, countUntil }: QuotaModel): number {
+  return method === "count" ? until : Math.min(until, countUntil);
+}
+
+/** The limit that counts the remainder down, if the model has one. */
+export function countOf(model: QuotaModel, now: number): Limit | undefined {
+  const { name, unit, size } = model;
+  if (countEndOf(model) <= now) return undefined;
+  return { kind: "quota", name, unit, size, burst: 0, perMs: 0, transitMs: PROBE_MS };
+}
+
+/** The limit that keeps to the quota's rate, if the model has one. */
+export function limitOf(model: QuotaModel): Limit | undefined {
+  const { name, unit, capacity: size, periodMs: perMs, method } = model;
+  const rate = { name, unit, size, perMs };
+  if (method === "bucket") return withTransit({ ...rate, kind: "bucket", burst: size });
+  if (method === "counter") return evenSpacing(rate, true);
+  if (method !== "rate" || model.isCovered) return undefined;
+  return perMs <= SHORT_MS ? evenSpacing(rate, true) : withTransit({ ...rate, kind: "slidingWindow", burst: 0 });
+}
+
+const withTransit = (limit: Omit<Limit, "transitMs">): Limit => ({ ...limit, transitMs: affordableTransitMs(limit) });

@@ -37,17 +37,17 @@ export function afterRefill(model: QuotaModel, stated: Statement, now: number): 
   // Each change is a write to the store, so the bound moves in doublings.
   const periodMs = Math.min(refillMs, longestMs >= Math.min(refillMs, 2 * model.periodMs) ? longestMs : model.periodMs);
   const isEmptied = stated.isRefused && remaining < 2 * amount;
-  const isSame = refillMs === model.refillMs && periodMs === model.periodMs && model.method === "refill";
+  const isSame = refillMs === model.refillMs && periodMs === model.periodMs && model.method === "bucket";
   if (isSame && !isEmptied) return model;
   const headroomUntil = isEmptied ? now + HEADROOM.ms : model.headroomUntil;
-  return { ...model, method: "refill", refillMs, periodMs, since, headroomUntil, isDisproved: false };
+  return { ...model, method: "bucket", refillMs, periodMs, since, headroomUntil, countUntil: 0 };
 }
 
 /** How much of a stated remainder the gate may use. */
 export function usableOf({ method, headroomUntil, periodMs }: QuotaModel, stated: Statement): number {
   const { size, remaining, amount, grantedAt, latencyMs } = stated;
   // A bucket of only two or three calls would overflow while they wait for headroom.
-  if (method !== "refill" || grantedAt >= headroomUntil || size < 4 * amount) return remaining;
+  if (method !== "bucket" || grantedAt >= headroomUntil || size < 4 * amount) return remaining;
   const headroom = Math.min(Math.max(HEADROOM.share * size, 2 * amount), size / 4);
   // What has refilled since the call has most likely been taken, though a very late reply must not hold back a full bucket.
   return remaining - headroom - Math.min(latencyMs / periodMs, 0.5) * size;

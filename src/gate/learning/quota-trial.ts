@@ -1,26 +1,75 @@
-// Tests the rate that a short window's headers imply. A true window runs low at that rate, again and again. One that
-// does not is shorter than its rounded reset, or is a small bucket.
+// Tests whether a quota comes back sooner than its resets say. They may be rounded up, or too long every time, as when a
+// vendor states them in milliseconds. The model then has a shorter period, and no reset is taken to outlast that.
 
 import { WAIT_ROUNDING_MS } from "./backoff.js";
 import type { QuotaModel } from "./quota-model.js";
-import { callsSince, placeAt, RESET_ROUNDING_MS, type Statement } from "./statement.js";
+import { likelyPeriodMs } from "./quota-period.js";
+import {
+  isOverdraft,
+  levelOf,
+  NEARLY_FULL,
+  placeAt,
+  RESET_ROUNDING_MS,
+  SHORT_MS,
+  type Statement,
+  takenSince,
+  USUAL_RESET_MS,
+} from "./statement.js";
 
 /** Calls at the busy share of a window's rate leave less than the low share of it. */
 const BUSY = 0.8;
 const LOW = 0.25;
 /** For this long beyond a period, a quota may stay high by chance. One that has run low once is given longer. */
 const TRIAL_MS = { first: 3000, later: 19_000 };
+/** The period that is tried in place of a doubted one, and how long an unfounded doubt rules out another. */
+const DOUBT = { periodMs: 1000, clearedMs: 300_000 };
 
-/** Returns the same model while the trial goes on. */
+/** Whether the period is shorter than the resets by more than rounding explains. */
+export const isDoubted = ({ periodMs, longestReset }: QuotaModel) => periodMs < longestReset.ms - RESET_ROUNDING_MS;
+
+/** Watches for a quota that is nearly full long before its reset, though it should be low. */
+function watchReset(model: QuotaModel, stated: Statement, now: number): QuotaModel {
+  const { baseline } = model;
+  const { size, remaining, resetMs, grantedAt, isRefused } = stated;
+  if (baseline && grantedAt < baseline.until) {
+    const shouldBeLow = grantedAt >= baseline.grantedAt && takenSince(baseline, stated) >= baseline.spare;
+    const isEarly = shouldBeLow && !isRefused && levelOf(stated, size) >= NEARLY_FULL;
+    return isEarly ? { ...model, wasEarly: true, baseline: undefined } : model;
+  }
+  // Some calls take nothing of a quota, so counting them may settle a doubt, but not raise one.
+  const isTelling = isDoubted(model) ? resetMs > SHORT_MS : resetMs > USUAL_RESET_MS && remaining <= LOW * size;
+  const [spare, until] = [isDoubted(model) ? remaining : 0, grantedAt + (resetMs - RESET_ROUNDING_MS) / 2];
+  return isTelling && !model.wasEarly ? { ...model, baseline: { ...placeAt(stated, now), spare, until } } : model;
+}
+
+/** A doubt makes calls wait only a second for an empty quota. It then comes back early again, or refuses them twice. */
+export function checkResets(before: QuotaModel, stated: Statement, now: number): QuotaModel {
+  const { size, resetMs, ownLimits } = stated;
+  const isCleared = now < (before.clearedUntil ?? 0);
+  if (size === 0 || stated.isTrusted || isCleared || before.longestReset.ms <= SHORT_MS) return before;
+  const model = watchReset(before, stated, now);
+  const afresh = { method: "count", since: now, wasEarly: false, baseline: undefined } as const;
+  if (isDoubted(model)) {
+    if (!isOverdraft(stated) || stated.stopMs < DOUBT.periodMs) return model;
+    const periodMs = likelyPeriodMs(model.longestReset.ms);
+    return { ...model, ...afresh, periodMs, clearedUntil: now + DOUBT.clearedMs };
+  }
+  const isDisputed = !model.clearedUntil && ownLimits.some((own) => own.size === size && own.perMs === DOUBT.periodMs);
+  // A vendor that always states its whole window is early all the time, and a usual window of that does little harm.
+  const isSuspect = isDisputed ? resetMs > SHORT_MS : model.wasEarly && resetMs > USUAL_RESET_MS;
+  return isSuspect ? watchReset({ ...model, ...afresh, periodMs: DOUBT.periodMs }, stated, now) : model;
+}
+
+/** A true window runs low at its rate, again and again. One that does not is shorter, or is a small bucket. */
 export function afterSpacedCall(model: QuotaModel, stated: Statement, now: number): QuotaModel {
   const { capacity, periodMs, longestReset, countedFrom, hasRunLow } = model;
   const { remaining, amount, grantedAt, latencyMs } = stated;
   const ms = grantedAt - countedFrom.grantedAt;
   const isLow = remaining < Math.max(amount, Math.floor(LOW * capacity));
   if (ms < periodMs + (isLow ? 0 : latencyMs + (hasRunLow ? TRIAL_MS.later : TRIAL_MS.first))) return model;
-  const isBusy = (callsSince(countedFrom, stated) * amount) / ms >= (BUSY * capacity) / periodMs;
+  const isBusy = takenSince(countedFrom, stated) / ms >= (BUSY * capacity) / periodMs;
   if (isLow || !isBusy) return { ...model, countedFrom: placeAt(stated, grantedAt), hasRunLow: isLow };
-  if (periodMs < longestReset.ms || periodMs < RESET_ROUNDING_MS) return { ...model, isDisproved: true };
+  if (periodMs < longestReset.ms || periodMs < RESET_ROUNDING_MS) return { ...model, method: "search", countUntil: 0 };
   // A reset that is a time of day makes a window look a second longer than it is.
   return { ...model, periodMs: periodMs - WAIT_ROUNDING_MS, countedFrom: placeAt(stated, now), hasRunLow: false };
 }

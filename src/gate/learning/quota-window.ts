@@ -5,15 +5,16 @@
 
 import type { QuotaModel } from "./quota-model.js";
 import { afterReset, likelyPeriodMs } from "./quota-period.js";
-import { afterSpacedCall } from "./quota-trial.js";
+import { afterSpacedCall, checkResets, isDoubted } from "./quota-trial.js";
 import {
-  callsSince,
   isOverdraft,
+  levelOf,
   NEARLY_FULL,
   placeAt,
   RESET_ROUNDING_MS,
   SHORT_MS,
   type Statement,
+  takenSince,
   USUAL_RESET_MS,
 } from "./statement.js";
 
@@ -32,9 +33,6 @@ function isOfLaterWindow({ endsAt }: QuotaModel, { reset, resetMs, grantedAt }: 
 }
 
 const hasEnded = ({ endsAt }: QuotaModel, { grantedAt }: Statement) => endsAt - grantedAt <= RESET_ROUNDING_MS;
-/** The share of the quota that the call found. */
-export const levelOf = ({ capacity }: QuotaModel, { remaining, amount }: Statement) => (remaining + amount) / capacity;
-
 const isRounded = ({ periodMs, longestReset }: QuotaModel) => periodMs > SHORT_MS && periodMs < longestReset.ms;
 /** Whether the model was in force for a whole window before the call. */
 const hasStood = ({ since, longestReset }: QuotaModel, { grantedAt }: Statement) =>
@@ -43,52 +41,45 @@ const hasStood = ({ since, longestReset }: QuotaModel, { grantedAt }: Statement)
 /** Whether a window has just opened with about as much used as the gate used of the last one, and that is most of it. */
 function carriesOver(model: QuotaModel, stated: Statement): boolean {
   const hasJustOpened = hasEnded(model, stated) && stated.resetMs >= model.longestReset.ms - RESET_ROUNDING_MS;
-  const ownShare = (callsSince(model.countedFrom, stated) * stated.amount) / model.capacity;
-  return (
-    hasJustOpened &&
-    levelOf(model, stated) < 0.5 &&
-    Math.abs(1 - levelOf(model, stated) - Math.min(1, ownShare)) < CARRY_ERROR
-  );
+  const usedShare = 1 - levelOf(stated, model.capacity);
+  const ownShare = Math.min(1, takenSince(model.countedFrom, stated) / model.capacity);
+  return hasJustOpened && usedShare > 0.5 && Math.abs(usedShare - ownShare) < CARRY_ERROR;
 }
 
 /** A count would wait for the next reset, though a sliding counter has room long before that. */
-function asSlidingCounter(model: QuotaModel, now: number): QuotaModel {
-  return { ...model, window: "sliding counter", method: "rate", since: now, countUntil: now };
-}
-
-function asCount(model: QuotaModel): QuotaModel {
-  return { ...model, window: model.window === "rolling" ? "rolling" : "fixed", method: "count" };
+function asCounter(model: QuotaModel, since: number): QuotaModel {
+  return { ...model, method: "counter", since, countUntil: 0 };
 }
 
 function measureWindow(before: QuotaModel, stated: Statement, now: number): QuotaModel {
   const longestReset = afterReset(before.longestReset, stated, before.capacity);
   const model = longestReset === before.longestReset ? before : { ...before, longestReset };
   const { periodMs } = model;
+  if (isDoubted(before) && isDoubted(model)) return model;
   const endsAt = now + Math.min(stated.resetMs, longestReset.ms);
   if (longestReset.ms !== before.longestReset.ms) {
     const likelyMs = stated.isTrusted ? longestReset.ms : likelyPeriodMs(longestReset.ms);
     const resized = { ...model, periodMs: likelyMs, endsAt, since: now, hasRunLow: false };
     // Whether replies are fresh, and for how long the count goes on, depend on the period.
     const isAnother = Math.abs(longestReset.ms - before.longestReset.ms) > RESET_ROUNDING_MS;
-    return isAnother ? { ...asCount(resized), isDisproved: false } : resized;
+    return isAnother ? { ...resized, method: "count" } : resized;
   }
   if (periodMs <= SHORT_MS || !isOfLaterWindow(model, stated)) return model;
-  if (model.window !== "fixed") return { ...model, endsAt };
+  if (model.isRolling || model.method === "counter") return { ...model, endsAt };
   if (endsAt - Math.min(now, model.endsAt) <= longestReset.ms / 2)
-    return { ...model, endsAt, window: "rolling", countUntil: model.since + periodMs };
+    return { ...model, endsAt, isRolling: true, countUntil: model.since + periodMs };
   const next = { ...model, endsAt, countedFrom: placeAt(stated, now) };
-  return carriesOver(model, stated) ? asSlidingCounter(next, now) : next;
+  return carriesOver(model, stated) ? asCounter(next, now) : next;
 }
 
 /** A window that is kept to should not refuse. It is longer than it was taken to be, or it carries calls over. */
 function afterOverdraft(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { method, window, periodMs, longestReset } = model;
+  const { method, periodMs, longestReset } = model;
   if (!isOverdraft(stated) || periodMs <= SHORT_MS || !hasStood(model, stated)) return model;
   if (isRounded(model) && stated.resetMs <= RESET_ROUNDING_MS)
     return { ...model, since: now, periodMs: Math.min(longestReset.ms, periodMs + ROUNDING_STEP_MS) };
-  if (method !== "rate" || window !== "fixed") return model;
   // Any window is full again after the pause, so only a later one can show that this is wrong.
-  return { ...asSlidingCounter(model, now), since: now + Math.min(stated.resetMs, periodMs) };
+  return method === "rate" && !model.isRolling ? asCounter(model, now + Math.min(stated.resetMs, periodMs)) : model;
 }
 
 /** Light use of a short window loses nothing to a count, and keeps its bursts. */
@@ -99,23 +90,24 @@ function isCountCostly({ periodMs, capacity }: QuotaModel, { remaining, latencyM
 
 function chooseMethod(model: QuotaModel, stated: Statement, now: number): QuotaModel {
   const { method, periodMs, countUntil } = model;
-  // A capacity that is not stated is no rate to go by, unless a trial corrects it or a count would waste half of the quota.
-  const isUnsized =
-    stated.size === 0 && model.window !== "sliding counter" && (periodMs > SHORT_MS || stated.reset === "refill");
+  const isIdle = hasStood(model, stated) && levelOf(stated, model.capacity) >= NEARLY_FULL;
+  if (method === "counter") return isIdle ? { ...model, method: "count" } : model;
+  if (method === "rate" && periodMs <= SHORT_MS) return afterSpacedCall(model, stated, now);
   // Only a count can settle a doubt about the resets.
-  if (isUnsized || model.resetCheck.standing === "doubted") return method === "count" ? model : asCount(model);
-  if (model.window === "sliding counter" && hasStood(model, stated) && levelOf(model, stated) >= NEARLY_FULL)
-    return asCount(model);
+  if (method === "search" || (isDoubted(model) && !model.wasEarly)) return model;
+  // A capacity that is not stated is no rate to go by, unless a trial corrects it or a count would waste half of the quota.
+  const isUnsized = stated.size === 0 && (periodMs > SHORT_MS || stated.reset === "refill");
+  if (isUnsized) return method === "count" ? model : { ...model, method: "count" };
   // A fixed window has one reset a period, and its quickest reply will do. Otherwise the count goes on only until the
   // rate, which knows nothing of what was used before it, has seen a whole window.
-  const isWorthCounting = periodMs > SHORT_MS && model.window === "fixed" && stated.latencyMs < STALE * periodMs;
+  const isWorthCounting = periodMs > SHORT_MS && !model.isRolling && stated.latencyMs < STALE * periodMs;
   const countTo = now + periodMs * (isWorthCounting ? COUNTED_WINDOWS : 1);
   if (method !== "rate") {
     if (!isCountCostly(model, stated)) return model;
     const countedFrom = periodMs <= SHORT_MS ? placeAt(stated, now) : model.countedFrom;
-    return { ...model, method: "rate", since: now, countUntil: countTo, countedFrom, hasRunLow: false };
+    const rate = { method: "rate", since: now, countUntil: countTo, isCovered: true } as const;
+    return { ...model, ...rate, countedFrom, hasRunLow: false };
   }
-  if (periodMs <= SHORT_MS && !model.isDisproved) return afterSpacedCall(model, stated, now);
   // A refusal is quick however slow the other replies are.
   const isFresh = isWorthCounting && !stated.isRefused && !isCountCostly(model, stated);
   return isFresh && countTo - countUntil > periodMs / 2 ? { ...model, countUntil: countTo } : model;
@@ -123,17 +115,21 @@ function chooseMethod(model: QuotaModel, stated: Statement, now: number): QuotaM
 
 /** Returns the same model if the statement brings nothing new. */
 export function afterWindow(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  return chooseMethod(afterOverdraft(measureWindow(model, stated, now), stated, now), stated, now);
+  const steps = [measureWindow, checkResets, afterOverdraft, chooseMethod];
+  return steps.reduce((next, step) => step(next, stated, now), model);
 }
 
-/** No reset outlasts the window, once that is taken to be shorter than its rounded resets. */
-export function longestResetMs(model: QuotaModel, stated: Statement): number {
-  return isRounded(model) && hasStood(model, stated) ? model.periodMs : Number.POSITIVE_INFINITY;
+/** No reset outlasts the window, once that is taken to be shorter than its resets. */
+export function heededMs(model: QuotaModel, stated: Statement): number {
+  const isCut = isDoubted(model)
+    ? model.wasEarly || stated.remaining < stated.amount
+    : isRounded(model) && hasStood(model, stated);
+  return isCut ? Math.min(stated.resetMs, model.periodMs) : stated.resetMs;
 }
 
 /** Whether the statement's reset replaces an earlier one. Resets are rounded up, so a window may end before its own. */
 export function putsOffReset(model: QuotaModel, stated: Statement): boolean {
   if (model.periodMs <= SHORT_MS) return model.method === "rate";
   const isNextWindow = isOfLaterWindow(model, stated) && hasEnded(model, stated);
-  return (model.window !== "fixed" || isNextWindow) && stated.resetMs <= USUAL_RESET_MS;
+  return (model.isRolling || isNextWindow) && stated.resetMs <= USUAL_RESET_MS;
 }

@@ -7,13 +7,6 @@ export interface Place {
   sequence: number;
 }
 
-export const placeAt = ({ round, sequence }: Place, grantedAt: number): Place => ({ round, sequence, grantedAt });
-
-/** The calls that were granted between two places, or as many of them as the store still counts. */
-export function callsSince(from: Place, to: Place): number {
-  return to.sequence - (to.round === from.round ? from.sequence : 0);
-}
-
 /** What one reply said of a quota. */
 export interface Statement extends Place {
   name: string;
@@ -36,12 +29,9 @@ export interface Statement extends Place {
   stopMs: number;
   /** A preset knows the vendor's word to be good. */
   isTrusted: boolean;
-  /** The gate has a limit of its own that allows the quota's size in a second. */
-  isOwnPerSecond: boolean;
+  /** The gate's own limits in the quota's unit that have a period. */
+  ownLimits: { size: number; perMs: number }[];
 }
-
-/** Whether the quota itself refused the call, having too little left for it. */
-export const isOverdraft = ({ isRefused, remaining, amount }: Statement) => isRefused && remaining < amount;
 
 /** A reset is rounded up to a second, and may be read against a date that is rounded down to one. */
 export const RESET_ROUNDING_MS = 2000;
@@ -53,3 +43,16 @@ export const USUAL_RESET_MS = USUAL_WINDOW_MS + RESET_ROUNDING_MS;
 export const NEARLY_FULL = 0.75;
 /** Each probe of a long hold may use one of a call's tries, and four must outlast a day, since a doubt can use two. */
 export const HOLD_GROWTH = 11;
+
+export const placeAt = ({ round, sequence }: Place, grantedAt: number): Place => ({ round, sequence, grantedAt });
+
+/** What the gate's calls have taken of the quota since a place, or as much of that as the store still counts. */
+export function takenSince(from: Place, { round, sequence, amount }: Statement): number {
+  return (sequence - (round === from.round ? from.sequence : 0)) * amount;
+}
+
+/** Whether the quota itself refused the call, having too little left for it. */
+export const isOverdraft = ({ isRefused, remaining, amount }: Statement) => isRefused && remaining < amount;
+
+/** The share of a quota that the call found. */
+export const levelOf = ({ remaining, amount }: Statement, capacity: number) => (remaining + amount) / capacity;
