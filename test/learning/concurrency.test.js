@@ -1,7 +1,7 @@
 // Slow: simulates minutes of traffic.
 import { concurrency } from "headgate";
 import { describe, expect, test } from "vitest";
-import { simulateLoad, useVirtualTime } from "./simulation.js";
+import { restartClock, simulateLoad, useVirtualTime } from "./simulation.js";
 
 useVirtualTime();
 
@@ -87,6 +87,16 @@ test.each([
   const server = (load) => (Math.random() < share ? { ms: 20, [kind]: true } : queueing(12, 100)(load));
   const run = await simulateLoad(server, { limits: adaptive(), sigma: 0.15, ms: 60_000 });
   expect(run.during(15_000).goodput).toBeGreaterThan(0.55 * 120);
+});
+
+test("one stray in a hundred seldom costs much", async () => {
+  const server = (load) => (Math.random() < 0.01 ? { ms: 20, throttled: true } : queueing(12, 100)(load));
+  let sum = 0;
+  for (let seed = 1; seed <= 10; seed++) {
+    restartClock(seed);
+    sum += (await simulateLoad(server, { limits: adaptive(), sigma: 0.15, ms: 60_000 })).during(15_000).goodput;
+  }
+  expect(sum / 10).toBeGreaterThan(0.8 * 120);
 });
 
 test("grows no further than the calls need, and announces each size once", async () => {

@@ -13,6 +13,8 @@ const SHORTEST_ROUND_MS = 50;
 const FEWEST_CALLS = 4;
 /** This share of calls failing is overload, and the size is cut by as much. */
 const OVERLOAD_SHARE = 0.25;
+/** At a size that has been holding, this many refusals in a round may be strays. */
+const STRAYS = 2;
 /** How long a size that overloaded the upstream is left alone. */
 const ROUNDS_BEFORE_RETRY = 18;
 
@@ -93,8 +95,7 @@ export function climb(
   const search = { ...before, usualFailures: Math.min(OVERLOAD_SHARE, (usualFailures + failedShare) / 2) };
   const unusual = failures - usualFailures * (successes + failures);
   const isFailing = unusual >= Math.max(FEWEST_CALLS, OVERLOAD_SHARE * (successes + failures));
-  // At a size that has been holding, one refusal may be a stray.
-  if (isFailing || (isRefused && (failures > 1 || isRaised(before)))) {
+  if (isFailing || (isRefused && (failures > STRAYS || isRaised(before)))) {
     // A step up that failed is only taken back.
     const smaller = last && last.size < size ? last.size : Math.floor(size * (1 - OVERLOAD_SHARE));
     const ceiling = { size, retryAt: now + ROUNDS_BEFORE_RETRY * (last?.roundMs ?? roundMs) };
