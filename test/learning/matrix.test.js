@@ -68,6 +68,11 @@ describe("told the published limit", () => {
     for (const { during } of await runsOf(cell, 20)) expect(during(70_000).used).toBeGreaterThan(0.93);
   });
 
+  test("a fifth refused at random seldom costs much at 3 calls a second", async () => {
+    const runs = await runsOf(perSecond(3, "log", { randomShare: 0.2 }), 100);
+    expect(runs.filter(({ used }) => used < 0.85).length).toBeLessThanOrEqual(8);
+  });
+
   test("20 calls on an idle limit per minute leave within half a second", async () => {
     const { arrivals } = await simulate(
       perMinute(100, "log", { callers: 20, transitMs: [1, 1], replyMs: SLOW, durationMs: 500 }),

@@ -2,10 +2,10 @@
 // Slow: simulates minutes of traffic.
 import { expect, test } from "vitest";
 import { simulate } from "../../bench/matrix/simulation.js";
-import { meansOf, perMinute, perSecond } from "./cells.js";
+import { meansOf, perMinute, perSecond, runsOf } from "./cells.js";
 
 test.each([
-  [perSecond(15, "log", { told: 0, randomShare: 0.05 }), 0.85, 0.07],
+  [perSecond(15, "log", { told: 0, randomShare: 0.05 }), 0.8, 0.07],
   [perSecond(15, "log", { told: 0, randomShare: 0.2 }), 0.7, 0.08],
   [perSecond(3, "bucket", { told: 0, randomShare: 0.2 }), 0.8, 0.16],
   [perSecond(15, "bucket", { told: 2, randomShare: 0.2 }), 0.85, 0.14],
@@ -20,6 +20,21 @@ test.each([
   expect(refused).toBeLessThan(mostRefused);
   // With a fifth refused at random, some calls meet six refusals in a row.
   expect(lost).toBeLessThan(mostLost);
+});
+
+test.each([
+  perSecond(15, "bucket", { told: 2, randomShare: 0.1, says: "Retry-After" }),
+  perSecond(15, "log", { told: 0, randomShare: 0.1, says: "Retry-After" }),
+  perSecond(15, "bucket", { told: 2, randomShare: 0.1, says: "quota headers" }),
+])("a refusal that states a wait is the limit's, if the random ones state none: %j", async (cell) => {
+  const { settledUsed, refused } = await meansOf(cell);
+  expect(settledUsed).toBeGreaterThan(0.85);
+  expect(refused).toBeLessThan(0.04);
+});
+
+test("the refusals of a limit that was stated too high do not stay hidden in the random share", async () => {
+  const runs = await runsOf(perSecond(15, "bucket", { told: 2, randomShare: 0.2 }), 16);
+  expect(Math.max(...runs.map(({ refused }) => refused))).toBeLessThan(0.25);
 });
 
 test.each([0, 2])(

@@ -1,7 +1,7 @@
 // Slow: simulates minutes of traffic.
 import { createGate, memoryStore } from "headgate";
 import { describe, expect, test } from "vitest";
-import { advance, simulate, sleep, useVirtualTime } from "./simulation.js";
+import { advance, restartClock, simulate, sleep, useVirtualTime } from "./simulation.js";
 import { bucket, clockWindow, fixedWindow, rollingWindow } from "./upstreams.js";
 
 useVirtualTime();
@@ -173,6 +173,20 @@ test("a stated rate is back within a minute of half of all calls being refused a
   expect(run.during(0, 120_000).perSecond).toBeGreaterThan(7);
   expect(run.during(180_000).perSecond).toBeGreaterThan(19);
 });
+
+test.each([30_000, 90_000])(
+  "a stated rate is back within a minute of a spell of overload that begins after %i ms",
+  async (from) => {
+    const rates = [];
+    for (let seed = 1; seed <= 8; seed++) {
+      restartClock(seed);
+      const upstream = (now) => ({ throttled: now > from && now < from + 20_000 && Math.random() < 0.8 });
+      const run = await simulate(upstream, { ...STATED, callers: 40, ms: from + 90_000 });
+      rates.push(run.during(from + 80_000).perSecond);
+    }
+    expect(Math.min(...rates)).toBeGreaterThan(19);
+  },
+);
 
 test.each([
   ["a stated limit", ["20/s"], 10.5],

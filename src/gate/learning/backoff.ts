@@ -1,5 +1,6 @@
 // Exponential backoff: which refusals belong together, and how long a scope pauses while the upstream refuses.
 
+import { provenRateAfter, type Run } from "./goodput.js";
 import { jitterAfter } from "./jitter.js";
 
 export interface Refusal {
@@ -37,6 +38,8 @@ export interface Episode {
   /** How long its first refusal took to come back, and the jitter that the last few episodes have shown. */
   latencyMs: number;
   jitterMs: number;
+  /** The rate that the upstream had proved to accept before its run. */
+  provenRate: number;
   /** Refusals since its latest reaction that keys were taken to account for. They call for none, but were not accepted. */
   excused: number;
   /** How long the run lasted, how long the upstream was then seen to stay shut, and the latest pause. */
@@ -66,6 +69,10 @@ export const USUAL_WINDOW_MS = 60_000;
 /** How long the episode keeps calls back, to the end of its latest pause. */
 export const stopMsOf = ({ shutMs, pauseMs }: Episode) => shutMs + pauseMs;
 export const acceptedIn = ({ calls, refusals }: Episode) => Math.max(0, calls - refusals);
+export const runOf = (episode: Episode): Run => ({
+  accepted: acceptedIn(episode),
+  ms: episode.runMs + stopMsOf(episode),
+});
 export const isRecent = (episode: Episode | undefined, now: number) =>
   episode !== undefined && now - episode.reopensAt <= USUAL_WINDOW_MS;
 export const isLongStop = (episode: Episode) => stopMsOf(episode) > LONG_STOP_MS;
@@ -110,6 +117,7 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
     sequence,
     latencyMs,
     jitterMs: isFirst ? 0 : jitterAfter(last.jitterMs, last.latencyMs, latencyMs),
+    provenRate: isFirst ? 0 : provenRateAfter(last.provenRate, runOf(last)),
     excused: 0,
     runMs,
   };

@@ -69,9 +69,6 @@ export function addRefusal(test: Cusum, sequence: number, pace: RateSearch, now:
 export const raisesAlarm = ({ excess, share }: Cusum, caution: number) =>
   excess >= ALARM.leastExcess + caution * ALARM.excessPerTolerance * toleranceOf(share);
 
-export const isShut = ({ onset, last }: Cusum) =>
-  last.refusals - onset.refusals > SHUT_SHARE * (last.sequence - onset.sequence);
-
 const acceptedBetween = (from: Sample, to: Sample) =>
   Math.max(0, to.sequence - from.sequence - (to.refusals - from.refusals));
 

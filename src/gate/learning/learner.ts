@@ -126,24 +126,26 @@ export class Learner {
     const across = feedback.across === null ? undefined : scopeAcross(route, feedback.across);
     // A stated wait holds even if its refusal belongs to an episode that is already known.
     for (const one of route.scopes) if (waitMs && (one === scope || one === across)) this.pause(one, waitMs);
-    const isShared = this.widening.refused(call, wider, waitMs, (one) => this.throttleIn(one, call, null, false));
-    const refusal = { ...this.throttleIn(scope, call, waitMs, isExplained || followsRaise(call)), searches: !isShared };
+    const isShared = this.widening.refused(call, wider, waitMs, (one) => this.throttleIn(one, call, feedback));
+    const own = { waitMs, isExplained: isExplained || followsRaise(call), searches: !isShared };
+    const refusal = { ...this.throttleIn(scope, call, feedback), ...own };
     this.proposals.add(scope, grant, (draft) => throttle(draft, scope, refusal));
     if (!isExplained) this.concurrency.count(call, true);
   }
 
-  private throttleIn(scope: Scope, call: ReportedCall, waitMs: number | null, isExplained: boolean): Throttle {
+  private throttleIn(scope: Scope, call: ReportedCall, { waitMs }: Required<Feedback>): Throttle {
     const { grant, latencyMs } = call;
     const isAmongOthers = scope.id === WHOLE_GATE && this.transit.spellCalls > 2;
     const hasBacklog = this.hasBacklog && call.scope.id === WHOLE_GATE;
     return {
       ...placeOf(grant.learned?.get(scope.id)),
-      waitMs,
+      waitMs: null,
+      statesWait: waitMs !== null,
       isAmongOthers,
       hasBacklog,
       isKey: scope === call.scope && scope.id !== WHOLE_GATE,
       latencyMs,
-      isExplained,
+      isExplained: false,
       searches: true,
     };
   }

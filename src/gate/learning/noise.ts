@@ -1,7 +1,7 @@
 // Tells random refusals from those of a limit. A limit does not refuse calls that come more slowly than it was just
-// seen to accept them, so such a refusal is noise. Under that verdict, only an alarm of the CUSUM test lowers the rate.
+// seen to accept them, so such a refusal is noise. Others of its kind then lower no rate, until the CUSUM test raises an alarm.
 
-import type { Episode } from "./backoff.js";
+import { type Episode, runOf } from "./backoff.js";
 import { type RateSearch, searchAt, searchInNoise } from "./cubic.js";
 import {
   addRefusal,
@@ -11,15 +11,14 @@ import {
   goodputOf,
   hasChanged,
   isClearOf,
-  isShut,
   raisesAlarm,
 } from "./cusum.js";
+import { lowGoodputOf, type Run } from "./goodput.js";
+import { isWary } from "./jitter.js";
 
-/** The episodes since a probe above the plateau was last refused: their sums, best goodput, and the rate before them. */
-interface Suspicion {
-  calls: number;
+/** The runs since a probe was last refused, added up, with the best goodput that the sum has had and the rate before them. */
+interface Suspicion extends Run {
   refusals: number;
-  ms: number;
   endedAt: number;
   goodput: number;
   rate: number;
@@ -28,6 +27,8 @@ interface Suspicion {
 interface Verdict {
   until: number;
   test: Cusum;
+  /** Whether the random refusals state waits. If they do not, a refusal that does is a limit's. */
+  statesWait: boolean;
   /** It has stood through an alarm. */
   hasMetLimit?: boolean;
 }
@@ -39,78 +40,104 @@ export interface Noise {
   ceiling?: number | undefined;
 }
 
-/** `search` is set if it is to start afresh. */
-interface Judgement {
-  noise: Noise;
-  search?: RateSearch;
-}
-
-/** A refusal among accepted calls. `last` is the episode before it, and `pace` what spaced the calls since. */
+/** A refusal among accepted calls: the episode that it would begin, the one before, and what spaced the calls between them. */
 interface FreshRefusal {
+  episode: Episode;
+  statesWait: boolean;
   last: Episode;
   pace: RateSearch | undefined;
-  sequence: number;
   isStated: boolean;
   admitted: number;
   now: number;
 }
 
-/** A shorter first run may have been one burst. */
-const FIRST_RUN_MS = 1000;
+interface Judgement {
+  noise: Noise;
+  /** Set if the search is to start afresh. */
+  search?: RateSearch;
+}
+
+/** A first run that drew more refusals than this was most likely too large a burst. */
+const STRAYS = 2;
 /** Jitter can make a limit refuse a few calls just under its goodput. */
 const CLEARLY_UNDER = 0.95;
-const LARGEST_SHARE = 0.7;
-/** A verdict and its ceiling are forgotten after this much time, or this many calls if they take longer. */
+/** The few calls that lead to a verdict may owe many refusals to a limit, which too large a share would then hide. */
+const LARGEST_SHARE = 0.45;
+/** A verdict is forgotten after this much time, or this many calls if they take longer. */
 const VERDICT = { ms: 150_000, calls: 1500 };
 /** A limit above this share of a stated rate is more likely chance, so the first alarm for one takes more excess. */
 const NEAR_STATED = { share: 0.6, caution: 4 };
 
-function underVerdict(verdict: Verdict, ceiling: number | undefined, refusal: FreshRefusal): Judgement {
-  const { sequence, isStated, admitted, now } = refusal;
+export function isOfRandomKind(noise: Noise | undefined, statesWait: boolean): noise is Noise & { verdict: Verdict } {
+  return noise?.verdict !== undefined && (noise.verdict.statesWait || !statesWait);
+}
+
+function underVerdict(noise: Noise, verdict: Verdict, refusal: FreshRefusal): Judgement {
+  const { episode, isStated, admitted, now } = refusal;
+  const { ceiling } = noise;
   if (now >= verdict.until) return { noise: {} };
   // A rate that holds nothing back lapses before the verdict does.
   const pace = refusal.pace ?? searchAt(verdict.test.last.rate, admitted, now);
-  const test = addRefusal(verdict.test, sequence, pace, now);
+  const test = addRefusal(verdict.test, episode.sequence, pace, now);
   const { share, weight, slowestRate = pace.rate } = test;
   const goodput = goodputOf(test);
   const limit = goodput / (1 - share);
   const isUnlikely = isStated && !ceiling && limit > NEAR_STATED.share * pace.rate;
   if (!raisesAlarm(test, isUnlikely ? NEAR_STATED.caution : 1))
-    return { noise: { ceiling, verdict: { ...verdict, test } } };
+    return { noise: { ...noise, verdict: { ...verdict, test } } };
   // A spell of overload is no limit. Were it taken for one, each spell would lower the rate further.
   if (hasChanged(test)) return { noise: verdict.hasMetLimit && !isStated ? { ceiling } : {} };
-  // The verdict stands only if calls were refused under the limit too, and the upstream needs no pause.
-  if (!isClearOf(limit, slowestRate, share) || isShut(test)) return { noise: { ceiling: goodput } };
+  // The verdict stands only if calls were refused under the limit too.
+  if (!isClearOf(limit, slowestRate, share)) return { noise: { ceiling: goodput } };
   const next = beginCusum(share, weight, { at: now, sequence: admitted, rate: goodput });
   const search = searchInNoise(searchAt(limit, admitted, now, pace.stopMs), share, isStated);
   return { noise: { ceiling: goodput, verdict: { ...verdict, test: next, hasMetLimit: true } }, search };
 }
 
-export function judgeRefusal({ suspicion: known, verdict, ceiling }: Noise, refusal: FreshRefusal): Judgement {
-  const { last, pace, sequence, isStated, admitted, now } = refusal;
-  if (verdict) return underVerdict(verdict, ceiling, refusal);
-  if (!pace) return { noise: {} };
-  if (!known || pace.rate > pace.plateau) {
-    // A first run at a stated rate is evidence too, unless it was one burst or the upstream cut it short.
-    const isEvidence = isStated && last.isFirst && last.pauses === 0 && last.runMs >= FIRST_RUN_MS;
-    const { calls, refusals, runMs } = isEvidence ? last : { calls: 0, refusals: 0, runMs: 0 };
-    const suspicion = { calls, refusals, ms: runMs, endedAt: last.reopensAt, goodput: 0, rate: pace.rate };
-    return { noise: { ceiling, suspicion } };
-  }
-  const [calls, refusals] = [known.calls + last.calls, known.refusals + last.refusals];
-  const ms = known.ms + last.reopensAt - known.endedAt;
-  const goodput = Math.max(known.goodput, ((calls - refusals) * 1000) / (ms + Math.max(BURST_MS.run, pace.stopMs)));
-  const suspicion = { calls, refusals, ms, endedAt: last.reopensAt, goodput, rate: known.rate };
-  if (pace.rate > CLEARLY_UNDER * goodput) return { noise: { ceiling, suspicion } };
+/** A first run at a stated rate is evidence too. */
+function beginSuspicion(last: Episode, { rate }: RateSearch, isStated: boolean): Suspicion {
+  const isEvidence = isStated && last.isFirst && last.refusals <= STRAYS;
+  const run = isEvidence ? { ...runOf(last), refusals: last.refusals } : { accepted: 0, ms: 0, refusals: 0 };
+  return { ...run, endedAt: last.reopensAt, goodput: lowGoodputOf(run), rate };
+}
 
-  // A new verdict undoes the cuts that led to it.
-  const share = Math.min((refusals + 1) / (calls + sequence), LARGEST_SHARE);
-  const rate = ceiling ? Math.min(known.rate, Math.max(ceiling / (1 - share), goodput)) : known.rate;
+function addRun(known: Suspicion, last: Episode, pace: RateSearch): Suspicion {
+  const [accepted, ms] = [known.accepted + runOf(last).accepted, known.ms + last.reopensAt - known.endedAt];
+  // Room that was saved up in a stop may have gone into these runs.
+  const goodput = Math.max(known.goodput, (accepted * 1000) / (ms + Math.max(BURST_MS.run, pace.stopMs)));
+  return { ...known, accepted, ms, refusals: known.refusals + last.refusals, endedAt: last.reopensAt, goodput };
+}
+
+/** A new verdict undoes the cuts that led to it. */
+function convict(suspicion: Suspicion, ceiling: number | undefined, refusal: FreshRefusal): Judgement {
+  const { accepted, refusals, goodput } = suspicion;
+  const { episode, statesWait, pace, isStated, admitted, now } = refusal;
+  const calls = accepted + refusals + episode.sequence;
+  // Counting this refusal errs high, which is safe only while no limit is known.
+  const share = Math.min((refusals + (ceiling ? 0 : 1)) / calls, LARGEST_SHARE);
+  const rate = ceiling ? Math.max(ceiling / (1 - share), goodput) : suspicion.rate;
   const until = now + Math.max(VERDICT.ms, (VERDICT.calls * 1000) / rate);
-  const test = beginCusum(share, calls + sequence, { at: now, sequence: admitted, rate });
-  const search = searchAt(rate, admitted, now, pace.stopMs);
-  return {
-    noise: { ceiling, verdict: { until, test } },
-    search: ceiling ? searchInNoise(search, share, isStated) : search,
-  };
+  const test = beginCusum(share, calls, { at: now, sequence: admitted, rate });
+  const search = searchAt(rate, admitted, now, pace?.stopMs);
+  const noise = { ceiling, verdict: { until, test, statesWait } };
+  return { noise, search: ceiling ? searchInNoise(search, share, isStated) : search };
+}
+
+export function judgeRefusal(noise: Noise, refusal: FreshRefusal): Judgement {
+  const { episode, last, pace, isStated } = refusal;
+  if (isOfRandomKind(noise, refusal.statesWait)) return underVerdict(noise, noise.verdict, refusal);
+  if (!pace) return { noise: {} };
+  if (!noise.suspicion || pace.rate > pace.plateau)
+    return { noise: { ...noise, suspicion: beginSuspicion(last, pace, isStated) } };
+  const suspicion = addRun(noise.suspicion, last, pace);
+  const isRandom = pace.rate <= CLEARLY_UNDER * suspicion.goodput && !isWary(episode);
+  return isRandom ? convict(suspicion, noise.ceiling, refusal) : { noise: { ...noise, suspicion } };
+}
+
+/** The store's count has started again, and calls go on at this time and pace. */
+export function afterRecount(noise: Noise, at: number): Noise {
+  const { verdict } = noise;
+  if (!verdict) return noise;
+  const { share, weight, last } = verdict.test;
+  return { ...noise, verdict: { ...verdict, test: beginCusum(share, weight, { at, sequence: 0, rate: last.rate }) } };
 }

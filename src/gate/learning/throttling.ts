@@ -15,9 +15,10 @@ import {
 import { afterEpisode, afterProgress, believedRate, keptUnder, type RateSearch, searchAt } from "./cubic.js";
 import type { Draft } from "./draft.js";
 import type { FirstRun } from "./first-runs.js";
+import { lowGoodputOf } from "./goodput.js";
 import { safeRateAfter } from "./jitter.js";
 import { asMeasured, type Callers, isOutage, showsRate } from "./measuring.js";
-import { judgeRefusal } from "./noise.js";
+import { afterRecount, isOfRandomKind, judgeRefusal } from "./noise.js";
 import { RAMP_MS, rampAfterPause } from "./slow-start.js";
 import { confirmSpacing, type StatedRate, spaceEvenly, statedRate } from "./spacing.js";
 import { stateOf } from "./state.js";
@@ -25,6 +26,8 @@ import { stateOf } from "./state.js";
 export interface Throttle extends Refusal, Callers {
   /** A quota that the gate counts down had run out, or an adaptive limit had just been raised. */
   isExplained: boolean;
+  /** The reply stated or implied a wait, whether or not this scope heeds it. */
+  statesWait: boolean;
   /** Whether this is the scope that searches for a rate. Two searches for one limit would each take the other for noise. */
   searches: boolean;
 }
@@ -42,13 +45,15 @@ const RACING_REFUSALS = 3;
 export function addFirstRun(draft: Draft, { calls, busyMs, firstAt, lastAt }: FirstRun): void {
   const { state } = draft;
   const { episode } = state;
-  if (!episode?.isFirst || episode.endsLongRun) return;
+  if (!episode?.isFirst) return;
   draft.keepFor(0);
   if (lastAt - firstAt >= USUAL_WINDOW_MS) {
-    state.episode = { ...episode, calls: 0, mayTrickle: false, endsLongRun: true };
+    const provenRate = episode.provenRate + lowGoodputOf({ accepted: calls, ms: lastAt - firstAt });
+    state.episode = { ...episode, calls: 0, mayTrickle: false, endsLongRun: true, provenRate };
     dropRate(draft);
     return;
   }
+  if (episode.endsLongRun) return;
   // Under a stated limit, the time between a worker's calls was spent waiting.
   const runMs = Math.max(episode.runMs, state.isBurst || state.measuring?.isStated ? lastAt - firstAt : busyMs);
   state.episode = { ...episode, calls: episode.calls + calls, runMs, mayTrickle: !state.isBurst };
@@ -57,6 +62,7 @@ export function addFirstRun(draft: Draft, { calls, busyMs, firstAt, lastAt }: Fi
 
 export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   const { state, now, admitted } = draft;
+  const { statesWait } = refusal;
   draft.keepFor(MEMORY_MS);
   if (!refusal.searches) dropRate(draft);
   if (!hasRate(draft)) state.search = undefined;
@@ -67,22 +73,29 @@ export function throttle(draft: Draft, scope: Scope, refusal: Throttle): void {
   const isNew = !last || isOver(last, refusal);
   if (isNew) [state.isBurst, state.pace] = [stated?.isSpaced === false, paceOf(state.search, last && stated, now)];
   const { isBurst, pace } = state;
-  if (isNew && last) {
-    const { sequence } = refusal;
-    const { noise, search } = judgeRefusal(state.noise ?? {}, { last, pace, sequence, isStated, admitted, now });
-    state.noise = noise;
-    if (search) setSearch(draft, search);
-    if (noise.verdict) return;
-  }
-
   const traffic = { now, admitted, gapMs: pace && 1000 / believedRate(pace) };
   const episode = isNew ? beginEpisode(last, refusal, traffic) : extendEpisode(last, refusal, traffic);
+  if (isNew && last) {
+    const { noise, search } = judgeRefusal(state.noise ?? {}, {
+      episode,
+      statesWait,
+      last,
+      pace,
+      isStated,
+      admitted,
+      now,
+    });
+    state.noise = noise;
+    if (search) setSearch(draft, search);
+    if (isOfRandomKind(noise, statesWait)) return;
+  }
+
   state.episode = episode;
   if (episode.round !== last?.round) beginRound(draft, episode, refusal, isStated || !!state.search);
   state.measuring = undefined;
   // A rate helps in a race for a short quota. One that was measured across a long hold would only outlast the reset.
   const isRace = episode.refusals >= RACING_REFUSALS && stopMsOf(episode) <= USUAL_WINDOW_MS;
-  if (state.noise?.verdict || (refusal.isExplained && !isRace)) return;
+  if (isOfRandomKind(state.noise, statesWait) || (refusal.isExplained && !isRace)) return;
 
   // Even spacing at the stated rate comes first, and then a search below it.
   if (isBurst && stated && !stated.isSpaced) spaceEvenly(draft, stated.limit);
@@ -113,6 +126,7 @@ function paceOf(search: RateSearch | undefined, stated: StatedRate | undefined, 
 function beginRound(draft: Draft, { round, pauses, pauseMs }: Episode, refusal: Throttle, isSpaced: boolean): void {
   draft.pauseAndRecount(pauseMs);
   draft.state.search &&= { ...draft.state.search, admitted: 0 };
+  draft.state.noise &&= afterRecount(draft.state.noise, draft.now + pauseMs);
   if (pauses === 0) return;
   draft.lift(({ kind }) => kind === "ramp");
   draft.impose(rampAfterPause(round, refusal.latencyMs, isSpaced), pauseMs + RAMP_MS);
@@ -127,9 +141,10 @@ function setSearch(draft: Draft, search: RateSearch): void {
 
 export const hasRate = (draft: Draft) => draft.find(RATE) !== undefined;
 
-/** Whether the scope has a rate that refusals move. */
-export function isSearching(learned: Learned | undefined, now: number): boolean {
-  return !!learned?.limits.some(({ name, until }) => name === RATE && until > now) && !stateOf(learned).noise?.verdict;
+/** Whether the scope has a rate that this kind of refusal would move. */
+export function isSearching(learned: Learned | undefined, now: number, statesWait: boolean): boolean {
+  const isInForce = learned?.limits.some(({ name, until }) => name === RATE && until > now) ?? false;
+  return isInForce && !isOfRandomKind(stateOf(learned).noise, statesWait);
 }
 
 /** The rate is only a lower bound, so a search that is already past it goes on. */

@@ -2,6 +2,7 @@ import type { Learned, Scope } from "../../stores/contract.js";
 import type { Grant } from "../run/charges.js";
 import { acceptedIn, isLongStop } from "./backoff.js";
 import type { Draft } from "./draft.js";
+import { isOfRandomKind } from "./noise.js";
 import type { Proposals } from "./proposals.js";
 import {
   afterKeyRefusal,
@@ -40,12 +41,12 @@ const SAMPLE_MS = 300_000;
 /** Keys take turns at probing a wider pause, and one that has failed must not pass for new when its turn comes again. */
 const KEY_MEMORY_MS = 300_000;
 
-function standingOf(learned: Learned | undefined, now: number): Standing {
+function standingOf(learned: Learned | undefined, now: number, statesWait: boolean): Standing {
   const { episode, noise } = stateOf(learned);
   if (!episode) return "first";
-  if (noise?.verdict) return "noise";
+  if (isOfRandomKind(noise, statesWait)) return "noise";
   const isShut = episode.pauses > PAUSES_IF_SHUT || (episode.isFirst && acceptedIn(episode) === 0);
-  return isShut || isSearching(learned, now) ? "own" : "open";
+  return isShut || isSearching(learned, now, statesWait) ? "own" : "open";
 }
 
 /** A refusal that its key accounts for calls for no reaction, but must not count as an accepted call. */
@@ -124,14 +125,15 @@ export class Widening {
         else excuse(draft, refusal);
       });
       if (wasProbe) this.proposals.add(call.scope, grant, (draft) => draft.keepFor(KEY_MEMORY_MS));
-      isShared ||= !isSingledOut && standing !== "own" && isSearching(known, grant.now);
+      isShared ||= !isSingledOut && standing !== "own" && isSearching(known, grant.now, refusal.statesWait);
     }
     return isShared;
   }
 
-  private evidenceOf({ scope: { id: keyScopeId }, grant }: ReportedCall, scope: Scope, { sequence }: Throttle) {
+  private evidenceOf({ scope: { id: keyScopeId }, grant }: ReportedCall, scope: Scope, refusal: Throttle) {
+    const { sequence, statesWait } = refusal;
     const ofKey = grant.learned?.get(keyScopeId);
-    const standing = standingOf(ofKey, grant.now);
+    const standing = standingOf(ofKey, grant.now, statesWait);
     const evidence = { keyScopeId, standing, wasProbe: isProbe(grant.learned?.get(scope.id)) };
     if (standing === "first") return { ...evidence, chance: 1, isSingledOut: false };
     const { refusedKeys = [] } = stateOf(this.proposals.known(scope, grant));
