@@ -188,6 +188,25 @@ test.each([30_000, 90_000])(
   },
 );
 
+describe("a limit that is lowered for good is not taken for a spell of overload", () => {
+  const load = { limits: ["10/s"], callers: 20, transitMs: [15, 45], replyMs: [100, 300], ms: 600_000 };
+  const loweredTo = (limit) => bucket({ limit: (now) => (now < 90_000 ? 10 : limit), burst: 3 });
+
+  test("though few calls get through to show it", async () => {
+    expect((await simulate(loweredTo(0.3), load)).during(90_000).refused).toBeLessThan(54);
+  });
+
+  test("if each refusal brings a penalty", async () => {
+    const limited = loweredTo(2);
+    let bannedUntil = 0;
+    const upstream = (now) => {
+      if (now >= bannedUntil && now > 90_000 && limited(now).throttled) bannedUntil = now + 30_000;
+      return now < bannedUntil ? { throttled: true, waitMs: 30_000 } : {};
+    };
+    expect((await simulate(upstream, load)).during(300_000).perSecond).toBeGreaterThan(1.85);
+  });
+});
+
 test.each([
   ["a stated limit", ["20/s"], 10.5],
   ["no stated limit", [], 11],

@@ -117,7 +117,7 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
     sequence,
     latencyMs,
     jitterMs: isFirst ? 0 : jitterAfter(last.jitterMs, last.latencyMs, latencyMs),
-    provenRate: isFirst ? 0 : provenRateAfter(last.provenRate, runOf(last)),
+    provenRate: isFirst ? 0 : provenRateAfter(last.provenRate, runOf(last), last.runMs),
     excused: 0,
     runMs,
   };

@@ -49,7 +49,10 @@ const NEAR_LIMIT_PROBE_MS = 40_000;
 const CLIMB = { share: 0.6, mostMs: 30_000, steadyMs: 30_000, longestMs: 150_000 };
 /** A limit refuses near its plateau, and under this share of it only when jitter squeezes calls together. */
 const STRAY_SHARE = 0.97;
-/** A plateau under the proven rate may come of a spell that is over, so each factor of e between them adds this much to the curve's speed. */
+/**
+ * Refusals that state no wait may come of a spell of overload, which is soon over. So each factor of e by which they have
+ * brought the plateau under the proven rate adds this much to the curve's speed.
+ */
 const HASTE = 3;
 /**
  * The rate moves in steps, each long enough for a refusal to come back, and only while calls use a share of it.
@@ -148,7 +151,7 @@ export function afterEpisode(before: RateSearch | undefined, episode: Episode, i
     : probeMsFor(stopMs - WAIT_ROUNDING_MS, PROBE.leastMs);
   // Under a stated limit, a cut for a stray is soon undone.
   const steadyMs = isStated && before && mayBeStray(before, episode) ? 0 : (weight * gapMs) ** 2 / CLIMB.steadyMs;
-  const speed = 1 + HASTE * Math.max(0, Math.log(episode.provenRate / plateau));
+  const speed = episode.waitMs ? 1 : 1 + HASTE * Math.max(0, Math.log(episode.provenRate / plateau));
   const isMeasured = before && isPenalty(before, episode) && plateau > PENALTY.deepestCut * before.rate;
   const usualMs = Math.min(climbMsFor(probeMs) + steadyMs, CLIMB.longestMs);
   const climbMs = usualMs / speed + (isMeasured ? PENALTY.stops * episode.pauseMs : 0);

@@ -8,14 +8,17 @@ export interface Run {
 
 /** A short run may owe much to a burst, so each is taken to have been this much longer. */
 const BURST_MS = 500;
-/** It takes a few calls to prove a rate. A slower run disproves one in proportion to its calls, and wholly with many. */
-const CALLS = { few: 5, many: 100 };
+/** It takes more calls than this to prove a rate. */
+const FEW_CALLS = 5;
+/** A slower run disproves a rate in proportion to its length, and wholly if it went on for this long. */
+const DISPROOF = { calls: 100, ms: 20_000 };
 
 /** In calls a second, erring low. */
 export const lowGoodputOf = ({ accepted, ms }: Run) => (accepted * 1000) / (ms + BURST_MS);
 
-export function provenRateAfter(known: number, run: Run): number {
+/** `runMs` leaves out the stop, which may have been an outage. */
+export function provenRateAfter(known: number, run: Run, runMs: number): number {
   const goodput = lowGoodputOf(run);
-  if (goodput > known) return run.accepted > CALLS.few ? goodput : known;
-  return known + (goodput - known) * Math.min(1, run.accepted / CALLS.many);
+  if (goodput > known) return run.accepted > FEW_CALLS ? goodput : known;
+  return known + (goodput - known) * Math.min(1, Math.max(run.accepted / DISPROOF.calls, runMs / DISPROOF.ms));
 }

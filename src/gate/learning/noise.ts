@@ -68,7 +68,7 @@ const VERDICT = { ms: 150_000, calls: 1500 };
 /** A limit above this share of a stated rate is more likely chance, so the first alarm for one takes more excess. */
 const NEAR_STATED = { share: 0.6, caution: 4 };
 
-export function isOfRandomKind(noise: Noise | undefined, statesWait: boolean): noise is Noise & { verdict: Verdict } {
+export function isOfRandomKind(noise: Noise | undefined, statesWait: boolean): boolean {
   return noise?.verdict !== undefined && (noise.verdict.statesWait || !statesWait);
 }
 
@@ -125,7 +125,7 @@ function convict(suspicion: Suspicion, ceiling: number | undefined, refusal: Fre
 
 export function judgeRefusal(noise: Noise, refusal: FreshRefusal): Judgement {
   const { episode, last, pace, isStated } = refusal;
-  if (isOfRandomKind(noise, refusal.statesWait)) return underVerdict(noise, noise.verdict, refusal);
+  if (noise.verdict && isOfRandomKind(noise, refusal.statesWait)) return underVerdict(noise, noise.verdict, refusal);
   if (!pace) return { noise: {} };
   if (!noise.suspicion || pace.rate > pace.plateau)
     return { noise: { ...noise, suspicion: beginSuspicion(last, pace, isStated) } };
