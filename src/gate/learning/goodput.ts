@@ -7,18 +7,18 @@ export interface Run {
 }
 
 /** A short run may owe much to a burst, so each is taken to have been this much longer. */
-const BURST_MS = 500;
+const ALLOWANCE_MS = 500;
 /** It takes more calls than this to prove a rate. */
-const FEW_CALLS = 5;
+const CALLS_BEFORE_PROOF = 5;
 /** A slower run disproves a rate in proportion to its length, and wholly if it went on for this long. */
 const DISPROOF = { calls: 100, ms: 20_000 };
 
 /** In calls a second, erring low. */
-export const lowGoodputOf = ({ accepted, ms }: Run) => (accepted * 1000) / (ms + BURST_MS);
+export const lowGoodputOf = ({ accepted, ms }: Run) => (accepted * 1000) / (ms + ALLOWANCE_MS);
 
 /** `runMs` leaves out the stop, which may have been an outage. */
 export function provenRateAfter(known: number, run: Run, runMs: number): number {
   const goodput = lowGoodputOf(run);
-  if (goodput > known) return run.accepted > FEW_CALLS ? goodput : known;
+  if (goodput > known) return run.accepted > CALLS_BEFORE_PROOF ? goodput : known;
   return known + (goodput - known) * Math.min(1, Math.max(run.accepted / DISPROOF.calls, runMs / DISPROOF.ms));
 }

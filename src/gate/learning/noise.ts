@@ -1,7 +1,7 @@
 // Tells random refusals from those of a limit. A limit does not refuse calls that come more slowly than it was just
 // seen to accept them, so such a refusal is noise. Others of its kind then lower no rate, until the CUSUM test raises an alarm.
 
-import { type Episode, runOf } from "./backoff.js";
+import { acceptedIn, type Episode, runOf } from "./backoff.js";
 import { type RateSearch, searchAt, searchInNoise } from "./cubic.js";
 import {
   addRefusal,
@@ -102,7 +102,7 @@ function beginSuspicion(last: Episode, { rate }: RateSearch, isStated: boolean):
 }
 
 function addRun(known: Suspicion, last: Episode, pace: RateSearch): Suspicion {
-  const [accepted, ms] = [known.accepted + runOf(last).accepted, known.ms + last.reopensAt - known.endedAt];
+  const [accepted, ms] = [known.accepted + acceptedIn(last), known.ms + last.reopensAt - known.endedAt];
   // Room that was saved up in a stop may have gone into these runs.
   const goodput = Math.max(known.goodput, (accepted * 1000) / (ms + Math.max(BURST_MS.run, pace.stopMs)));
   return { ...known, accepted, ms, refusals: known.refusals + last.refusals, endedAt: last.reopensAt, goodput };

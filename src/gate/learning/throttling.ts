@@ -45,15 +45,15 @@ const RACING_REFUSALS = 3;
 export function addFirstRun(draft: Draft, { calls, busyMs, firstAt, lastAt }: FirstRun): void {
   const { state } = draft;
   const { episode } = state;
-  if (!episode?.isFirst) return;
+  const isLong = lastAt - firstAt >= USUAL_WINDOW_MS;
+  if (!episode?.isFirst || (episode.endsLongRun && !isLong)) return;
   draft.keepFor(0);
-  if (lastAt - firstAt >= USUAL_WINDOW_MS) {
+  if (isLong) {
     const provenRate = episode.provenRate + lowGoodputOf({ accepted: calls, ms: lastAt - firstAt });
     state.episode = { ...episode, calls: 0, mayTrickle: false, endsLongRun: true, provenRate };
     dropRate(draft);
     return;
   }
-  if (episode.endsLongRun) return;
   // Under a stated limit, the time between a worker's calls was spent waiting.
   const runMs = Math.max(episode.runMs, state.isBurst || state.measuring?.isStated ? lastAt - firstAt : busyMs);
   state.episode = { ...episode, calls: episode.calls + calls, runMs, mayTrickle: !state.isBurst };
