@@ -1,6 +1,6 @@
 import { createGate, slidingWindow } from "headgate";
 import { expect, test } from "vitest";
-import { advance, useVirtualTime } from "./simulation.js";
+import { advance, drive, sleep, useVirtualTime } from "./simulation.js";
 
 useVirtualTime();
 
@@ -65,5 +65,28 @@ test.each([
     await gate.run((permit) => permit.report(feedback), { key: "a", countFrom: "arrival" });
     await advance(300_000);
     expect((await gate.stats({ key: "a" })).limits.filter(({ learned }) => learned)).toHaveLength(count);
+  },
+);
+
+test.each([
+  { costs: "exact", estimate: 500, learned: ["learned spacing"] },
+  { costs: "five times too high", estimate: 2500, learned: [] },
+])(
+  "after two strays, a limit of tokens keeps its rate with estimates that are $costs",
+  async ({ estimate, learned }) => {
+    const limits = [slidingWindow({ limit: 300_000, per: "1min", unit: "tokens" })];
+    let [calls, tokens] = [0, 0];
+    const work = async (permit) => {
+      const throttled = ++calls <= 2;
+      await sleep(throttled ? 30 : 1000);
+      permit.report({ throttled });
+      if (throttled) return;
+      permit.settle({ tokens: 500 });
+      tokens += 500;
+    };
+    const options = { cost: { tokens: estimate }, countFrom: "arrival" };
+    const stats = await drive({ limits, callers: 50, ms: 600_000 }, (gate) => gate.run(work, options));
+    expect(tokens / (10 * 300_000)).toBeGreaterThan(0.85);
+    expect(stats.limits.filter((one) => one.learned).map(({ name }) => name)).toEqual(learned);
   },
 );

@@ -16,6 +16,7 @@ import { followQuotas, type QuotaReading } from "./quotas/following.js";
 import { isRecent } from "./refusals/backoff.js";
 import { afterProgress } from "./refusals/cubic.js";
 import { FirstRuns, isFirstRun } from "./refusals/first-runs.js";
+import { Refunds } from "./refusals/refunds.js";
 import { dropOutdatedSpacing, isSpacingOutdated, keepSpacing } from "./refusals/spacing.js";
 import { addFirstRun, stepRate, type Throttle, throttle } from "./refusals/throttling.js";
 import type { ReportedCall } from "./reported-call.js";
@@ -42,6 +43,7 @@ function scopeAcross({ key, scopes }: Route, part: string): Scope | undefined {
 /** Turns what a gate's calls report into pauses and limits for every worker. */
 export class Learner {
   readonly proposals: Proposals;
+  readonly refunds: Refunds;
   readonly transit = new TransitEstimator((scope) => this.proposals.lastKnown(scope));
   private readonly concurrency: AdaptiveConcurrency;
   private readonly widening: Widening;
@@ -54,6 +56,7 @@ export class Learner {
     events: Events,
   ) {
     this.proposals = new Proposals(outbox, clock, events);
+    this.refunds = new Refunds(this.proposals);
     this.widening = new Widening(this.proposals);
     this.concurrency = new AdaptiveConcurrency(this.proposals);
   }

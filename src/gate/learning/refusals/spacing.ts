@@ -42,7 +42,8 @@ export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
   // A quota of the size of one of the gate's limits is that limit, whose period the user knows better than the replies show it.
   const isOwn = (one: Limit) => scope.limits.some((own) => isRate(own) && own.size === one.size && isFaster(one, own));
   const learned = draft.limits.filter((one) => !takesRefunds(one) && !isOwn(one));
-  const [first] = [...scope.limits, ...learned].filter(isRate).sort((a, b) => rank(a) - rank(b));
+  const rates = [...scope.limits, ...learned].filter((one) => isRate(one) && one.unit !== draft.state.refundedUnit);
+  const [first] = rates.sort((a, b) => rank(a) - rank(b));
   const spacing = draft.find(SPACING);
   // The quota that it was taken from may since have proved to have a longer period.
   const isTooFast = spacing && first?.size === spacing.size && isFaster(spacing, first);
