@@ -21,7 +21,7 @@ export interface PermitHost {
   readonly events: Events;
   readonly running: RunningCalls;
   readonly outbox: Outbox;
-  readonly learner: Pick<Learner, "observe" | "isSharedPause">;
+  readonly learner: Pick<Learner, "observe" | "isSharedPause" | "refunds">;
   readonly breaker: Pick<Breaker, "record" | "ignore"> | undefined;
   /** Has the outbox sent. */
   sync(): void;
@@ -32,6 +32,8 @@ export interface PermitHost {
 export class GatePermit extends BasePermit {
   /** What the call has reported, if anything. */
   feedback: Required<Feedback> | undefined = undefined;
+  /** Its quotas as they were stated, before a wait outranked their resets. */
+  statedQuotas: Feedback["quotas"] = undefined;
   /** A settlement that is still being worked out. */
   settling: Promise<void> | undefined = undefined;
   /** Whether `run` must wait for the store before it resolves. */
@@ -92,6 +94,7 @@ export class GatePermit extends BasePermit {
     this.cost = { ...this.cost, ...settled };
     this.hasSettlement = true;
     this.ensureCharges().settle(settled);
+    this.host.learner.refunds.settled(this.route.scopes, this.grant, this.options.cost, settled);
     this.host.sync();
   }
 
@@ -99,6 +102,7 @@ export class GatePermit extends BasePermit {
     const feedback = readFeedback(given);
     const isFirst = this.feedback === undefined;
     this.feedback = feedback;
+    this.statedQuotas = given.quotas;
     if (feedback.throttled && !feedback.failed) this.refundBudgets();
     this.conclude(feedback, feedback.failed, isFirst);
     if (feedback.throttled) {

@@ -2,6 +2,7 @@ import { monotonicNow } from "../../common/clock.js";
 import { HeadgateError } from "../../common/errors.js";
 import { sleep } from "../../common/sleep.js";
 import type { ResolvedCallOptions } from "../options/call-options.js";
+import type { Feedback } from "../types.js";
 import type { GatePermit } from "./permit.js";
 import type { Work } from "./work.js";
 
@@ -23,6 +24,8 @@ const FIRST_DELAY_MS = 250;
 const LONGEST_DELAY_MS = 64_000;
 /** Calls that were refused together come back together for their last try, before the first can use up the quota again. */
 const LAST_TRY = { afterMs: 90_000, leastDelayMs: 16_000 };
+/** A later reset is too long to wait for on a guess. This is an hour, with room for rounding. */
+const LONGEST_RESET_MS = 3_660_000;
 
 /** The wait before a call's next try. Five of them outlast a limit per minute. */
 function retryDelayMs(earlierRetries: number): number {
@@ -34,13 +37,27 @@ function stepOf(earlierRetries: number, retriesLeft: number): number {
   return Math.min(earlierRetries, USUAL_RETRIES - retriesLeft);
 }
 
+/** The resets of the quotas that may have refused the call. */
+function resetsOf(quotas: Feedback["quotas"] = []): number[] {
+  return quotas.flatMap(({ remaining, resetMs, refills }) => (!remaining && resetMs && !refills ? resetMs : []));
+}
+
+/** How long to put off a call's last try, if it can wait: until a stated reset, or else until a limit per minute has room. */
+function lastTryDelayMs({ statedQuotas, options, waitLeftMs }: GatePermit, firstEndedAt: number): number | undefined {
+  const longestMs = Math.min(LONGEST_RESET_MS, options.maxPauseMs);
+  const resets = resetsOf(statedQuotas).filter((ms) => ms <= longestMs);
+  const delays = [...resets, firstEndedAt + LAST_TRY.afterMs - monotonicNow()].filter((ms) => ms < waitLeftMs);
+  const delayMs = Math.max(...delays);
+  return delayMs >= LAST_TRY.leastDelayMs ? delayMs : undefined;
+}
+
 /** How long the call itself waits. A throttle's stated wait is not part of that, since it pauses the gate. */
-function delayAfter({ feedback, options, waitLeftMs }: GatePermit, { count, firstEndedAt }: Tries): number {
+function delayAfter(permit: GatePermit, { count, firstEndedAt }: Tries): number {
+  const { feedback, options } = permit;
   if (!feedback?.throttled) return feedback?.waitMs ?? retryDelayMs(count);
   const step = stepOf(count, options.retries);
-  const untilLastTryMs = firstEndedAt + LAST_TRY.afterMs - monotonicNow();
-  if (step === USUAL_RETRIES - 1 && untilLastTryMs >= LAST_TRY.leastDelayMs && untilLastTryMs < waitLeftMs)
-    return untilLastTryMs;
+  const lastTryMs = step === USUAL_RETRIES - 1 ? lastTryDelayMs(permit, firstEndedAt) : undefined;
+  if (lastTryMs) return lastTryMs;
   if (!feedback.waitMs) return feedback.waitMs === 0 && count === 0 ? 0 : retryDelayMs(count);
   return step < BELIEVED_WAITS ? 0 : retryDelayMs(step);
 }
