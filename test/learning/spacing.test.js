@@ -69,7 +69,7 @@ test.each([
 );
 
 test.each([
-  { costs: "exact", estimate: 500, learned: ["learned spacing"] },
+  { costs: "exact", estimate: 500, learned: ["learned spacing in tokens"] },
   { costs: "five times too high", estimate: 2500, learned: [] },
 ])(
   "after two strays, a limit of tokens keeps its rate with estimates that are $costs",

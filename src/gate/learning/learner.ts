@@ -1,4 +1,5 @@
 import { monotonicNow } from "../../common/clock.js";
+import type { Amounts } from "../../limits/limit.js";
 import { type Ask, type Reply, type Scope, WHOLE_GATE } from "../../stores/contract.js";
 import type { Events } from "../events.js";
 import type { ResolvedCallOptions } from "../options/call-options.js";
@@ -14,6 +15,7 @@ import { Widening } from "./keys/widening.js";
 import { Proposals } from "./proposals.js";
 import { followQuotas, type QuotaReading } from "./quotas/following.js";
 import { isRecent } from "./refusals/backoff.js";
+import { Tallies } from "./refusals/costs.js";
 import { afterProgress } from "./refusals/cubic.js";
 import { FirstRuns, isFirstRun } from "./refusals/first-runs.js";
 import { Refunds } from "./refusals/refunds.js";
@@ -48,6 +50,7 @@ export class Learner {
   private readonly concurrency: AdaptiveConcurrency;
   private readonly widening: Widening;
   private readonly firstRuns = new FirstRuns();
+  private readonly tallies = new Tallies();
   private hasBacklog = false;
 
   constructor(
@@ -69,13 +72,14 @@ export class Learner {
   }
 
   /** What is learned moves on as calls start. Waiting for their replies would stall it behind slow ones. */
-  started({ scopes }: Route, grant: Grant): void {
+  started({ scopes }: Route, grant: Grant, cost: Amounts): void {
     this.widening.started(scopes, grant);
     for (const scope of scopes) {
       const known = this.proposals.known(scope, grant);
       if (!known) continue;
       const state = stateOf(known);
       const { search, episode, keepSpacingFrom = Number.POSITIVE_INFINITY } = state;
+      if (episode) this.tallies.count(scope.id, cost, grant.now);
       if (search && afterProgress(search, episode, known.admitted, grant.now) !== search)
         this.proposals.add(scope, grant, stepRate);
       if (grant.now >= keepSpacingFrom) this.proposals.add(scope, grant, keepSpacing);
@@ -139,7 +143,7 @@ export class Learner {
   }
 
   private throttleIn(scope: Scope, call: ReportedCall, { waitMs }: Required<Feedback>): Throttle {
-    const { grant, latencyMs } = call;
+    const { grant, latencyMs, cost } = call;
     const isAmongOthers = scope.id === WHOLE_GATE && this.transit.spellCalls > 2;
     const hasBacklog = this.hasBacklog && call.scope.id === WHOLE_GATE;
     return {
@@ -151,6 +155,8 @@ export class Learner {
       hasBacklog,
       isKey: scope === call.scope && scope.id !== WHOLE_GATE,
       latencyMs,
+      cost,
+      tally: this.tallies.take(scope.id),
       isExplained: false,
       searches: true,
     };

@@ -64,7 +64,7 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
     this.learner = new Learner(this.outbox, this.clock, events);
     this.answers = new Answers(gate, this.room, this.outbox, (call, route, grant) => {
       if (call.options.isRemote) this.learner.sent(route, grant, monotonicNow());
-      if (grant.learned) this.learner.started(route, grant);
+      if (grant.learned) this.learner.started(route, grant, call.options.cost);
       this.start(call, route, grant);
     });
   }

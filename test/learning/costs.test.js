@@ -1,0 +1,73 @@
+// Calls of mixed cost, against upstreams that limit either calls or what they cost.
+// Slow: simulates twenty minutes of traffic.
+import { expect, test } from "vitest";
+import { between, drive, sleep, useVirtualTime } from "./simulation.js";
+
+useVirtualTime();
+
+const RUN_MS = 1_200_000;
+const TOKENS_A_SECOND = 1000;
+
+/** Returns whether the bucket had room for the amount. */
+function bucket(size, perSecond) {
+  let [level, at] = [size, 0];
+  return (amount) => {
+    const now = performance.now();
+    [level, at] = [Math.min(size, level + ((now - at) * perSecond) / 1000), now];
+    if (level < amount) return false;
+    level -= amount;
+    return true;
+  };
+}
+
+/** Calls cost 100 to 8,000 tokens, most of them few. No refusal states a wait. */
+async function simulateMixedCosts(limits, accepts) {
+  const sum = { sent: 0, refused: 0, lost: 0, tokens: 0 };
+  const stats = await drive({ workers: 3, callers: 30, ms: RUN_MS, limits }, async (gate) => {
+    const tokens = Math.round(100 * 80 ** Math.random());
+    const send = async (permit) => {
+      await sleep(between(15, 45));
+      const throttled = !accepts(tokens);
+      sum.sent++;
+      if (throttled) sum.refused++;
+      else sum.tokens += tokens;
+      await sleep(throttled ? between(15, 45) : between(1000, 5000));
+      permit.report({ throttled });
+      return throttled;
+    };
+    if (await gate.run(send, { cost: { tokens }, retries: 5, countFrom: "arrival" })) sum.lost++;
+  });
+  return {
+    used: sum.tokens / ((TOKENS_A_SECOND * RUN_MS) / 1000),
+    refused: sum.refused / sum.sent,
+    lost: sum.lost,
+    learned: stats.limits.filter(({ learned }) => learned).map(({ name }) => name),
+  };
+}
+
+test.each([[[]], [["500/min"]], [["120k tokens/min"]]])("a limit on tokens is found, told %j", async (limits) => {
+  const run = await simulateMixedCosts(limits, bucket(60_000, TOKENS_A_SECOND));
+  expect(run.learned).toContain("learned rate in tokens");
+  expect(run.used).toBeGreaterThan(0.9);
+  expect(run.refused).toBeLessThan(0.16);
+  // A large call can use up its tries before the unit is known.
+  expect(run.lost).toBeLessThan(3);
+});
+
+test("of two stated limits, calls are spaced at the tighter", async () => {
+  const run = await simulateMixedCosts(["500/min", "60k tokens/min"], bucket(20_000, TOKENS_A_SECOND));
+  expect(run.learned).toEqual(["learned spacing in tokens"]);
+  expect(run.used).toBeGreaterThan(0.85);
+  expect([run.refused < 0.015, run.lost]).toEqual([true, 0]);
+});
+
+test.each([
+  [[], "learned rate"],
+  [["33/min", "60k tokens/min"], "learned spacing"],
+])("a limit on calls is not taken for one on their cost, told %j", async (limits, name) => {
+  const acceptsCall = bucket(3, 33 / 60);
+  const run = await simulateMixedCosts(limits, () => acceptsCall(1));
+  expect(run.learned.filter((one) => one.startsWith("learned"))).toEqual([name]);
+  expect(run.refused).toBeLessThan(0.05);
+  expect(run.lost).toBe(0);
+});
