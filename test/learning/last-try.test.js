@@ -25,6 +25,7 @@ const withLimit = (seconds) => ({ ...resetAlone(seconds), "x-ratelimit-limit": 1
 
 test.each([
   ["only a reset", resetAlone],
+  ["only the time to a reset", (seconds) => ({ "x-ratelimit-reset-after": seconds })],
   ["no remainder", withLimit],
   ["a negative remainder", (seconds) => ({ ...withLimit(seconds), "x-ratelimit-remaining": -1 })],
   ["too short a Retry-After", (seconds) => ({ ...withLimit(seconds), "x-ratelimit-remaining": 0, "retry-after": 1 })],
@@ -42,3 +43,15 @@ test.each([
 ])("the last try does not wait for a reset that %s", async (_title, shutMs, headersFor, options) => {
   expect(await callWhileShut(shutMs, headersFor, options)).toEqual({ status: 429, ms: expect.closeTo(90_000, -3) });
 });
+
+test.each([
+  [10_000, 30_000],
+  [60_000, 91_000],
+])(
+  "a reset that is wrongly an hour away holds a call that is refused for %i ms for under %i",
+  async (shutMs, mostMs) => {
+    const { status, ms } = await callWhileShut(shutMs, () => withLimit(3600));
+    expect(status).toBe(200);
+    expect(ms).toBeLessThan(mostMs);
+  },
+);

@@ -2,7 +2,6 @@ import { monotonicNow } from "../../common/clock.js";
 import { HeadgateError } from "../../common/errors.js";
 import { sleep } from "../../common/sleep.js";
 import type { ResolvedCallOptions } from "../options/call-options.js";
-import type { Feedback } from "../types.js";
 import type { GatePermit } from "./permit.js";
 import type { Work } from "./work.js";
 
@@ -37,27 +36,25 @@ function stepOf(earlierRetries: number, retriesLeft: number): number {
   return Math.min(earlierRetries, USUAL_RETRIES - retriesLeft);
 }
 
-/** The resets of the quotas that may have refused the call. */
-function resetsOf(quotas: Feedback["quotas"] = []): number[] {
-  return quotas.flatMap(({ remaining, resetMs, refills }) => (!remaining && resetMs && !refills ? resetMs : []));
-}
-
-/** How long to put off a call's last try, if it can wait: until a stated reset, or else until a limit per minute has room. */
-function lastTryDelayMs({ statedQuotas, options, waitLeftMs }: GatePermit, firstEndedAt: number): number | undefined {
-  const longestMs = Math.min(LONGEST_RESET_MS, options.maxPauseMs);
-  const resets = resetsOf(statedQuotas).filter((ms) => ms <= longestMs);
-  const delays = [...resets, firstEndedAt + LAST_TRY.afterMs - monotonicNow()].filter((ms) => ms < waitLeftMs);
-  const delayMs = Math.max(...delays);
-  return delayMs >= LAST_TRY.leastDelayMs ? delayMs : undefined;
+/** The latest reset that the call can wait for, of the quotas that may have refused it. It is 0 if there is none. */
+function resetMsOf({ statedQuotas = [], options, waitLeftMs }: GatePermit): number {
+  const resets = statedQuotas.map(({ remaining, resetMs, refills }) => (remaining || refills ? 0 : (resetMs ?? 0)));
+  return Math.max(0, ...resets.filter((ms) => ms < waitLeftMs && ms <= Math.min(LONGEST_RESET_MS, options.maxPauseMs)));
 }
 
 /** How long the call itself waits. A throttle's stated wait is not part of that, since it pauses the gate. */
-function delayAfter(permit: GatePermit, { count, firstEndedAt }: Tries): number {
-  const { feedback, options } = permit;
-  if (!feedback?.throttled) return feedback?.waitMs ?? retryDelayMs(count);
-  const step = stepOf(count, options.retries);
-  const lastTryMs = step === USUAL_RETRIES - 1 ? lastTryDelayMs(permit, firstEndedAt) : undefined;
-  if (lastTryMs) return lastTryMs;
+function delayAfter(permit: GatePermit, tries: Tries): number {
+  const { feedback, options, waitLeftMs } = permit;
+  if (!feedback?.throttled) return feedback?.waitMs ?? retryDelayMs(tries.count);
+  const resetMs = resetMsOf(permit);
+  // A far reset may be wrong, so the usual waits still come first. The shortest gives way, which saves a try for the reset.
+  const skipped = resetMs > LAST_TRY.afterMs && tries.count + options.retries >= USUAL_RETRIES ? 1 : 0;
+  const [count, step] = [tries.count + skipped, stepOf(tries.count, options.retries) + skipped];
+  if (step >= USUAL_RETRIES - 1) {
+    const usualMs = tries.firstEndedAt + LAST_TRY.afterMs - monotonicNow();
+    const delayMs = Math.max(options.retries === 1 ? resetMs : 0, usualMs < waitLeftMs ? usualMs : 0);
+    if (delayMs >= LAST_TRY.leastDelayMs) return delayMs;
+  }
   if (!feedback.waitMs) return feedback.waitMs === 0 && count === 0 ? 0 : retryDelayMs(count);
   return step < BELIEVED_WAITS ? 0 : retryDelayMs(step);
 }

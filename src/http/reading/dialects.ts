@@ -118,7 +118,7 @@ export function statedQuotas(headers: Headers, limitNames: readonly string[], no
   if (limitNames.length === 0 || headerIn(headers, "age")) return [];
   const quotas = ietfQuotas(headers, now);
   const present = FAMILIES.filter(({ names }) =>
-    [names.limit, names.remaining, names.reset].some((name) => limitNames.includes(name)),
+    [names.limit, names.remaining, names.reset, names.resetAfter].some((name) => limitNames.includes(name)),
   );
   for (const quota of present.flatMap((family) => fromFamily(headers, family, now))) {
     if (!quotas.some((known) => isSameQuota(known, quota))) quotas.push(quota);
