@@ -15,7 +15,7 @@ import { Widening } from "./keys/widening.js";
 import { Proposals } from "./proposals.js";
 import { followQuotas, type QuotaReading } from "./quotas/following.js";
 import { isRecent } from "./refusals/backoff.js";
-import { Tallies } from "./refusals/costs.js";
+import { MeanCosts } from "./refusals/costs.js";
 import { afterProgress } from "./refusals/cubic.js";
 import { FirstRuns, isFirstRun } from "./refusals/first-runs.js";
 import { Refunds } from "./refusals/refunds.js";
@@ -50,7 +50,7 @@ export class Learner {
   private readonly concurrency: AdaptiveConcurrency;
   private readonly widening: Widening;
   private readonly firstRuns = new FirstRuns();
-  private readonly tallies = new Tallies();
+  private readonly meanCosts = new MeanCosts();
   private hasBacklog = false;
 
   constructor(
@@ -79,7 +79,7 @@ export class Learner {
       if (!known) continue;
       const state = stateOf(known);
       const { search, episode, keepSpacingFrom = Number.POSITIVE_INFINITY } = state;
-      if (episode) this.tallies.count(scope.id, cost, grant.now);
+      if (episode) this.meanCosts.add(scope.id, cost, grant.now);
       if (search && afterProgress(search, episode, known.admitted, grant.now) !== search)
         this.proposals.add(scope, grant, stepRate);
       if (grant.now >= keepSpacingFrom) this.proposals.add(scope, grant, keepSpacing);
@@ -155,8 +155,7 @@ export class Learner {
       hasBacklog,
       isKey: scope === call.scope && scope.id !== WHOLE_GATE,
       latencyMs,
-      cost,
-      tally: this.tallies.take(scope.id),
+      relativeCost: this.meanCosts.relative(scope.id, cost),
       isExplained: false,
       searches: true,
     };

@@ -1,9 +1,9 @@
+import type { Amounts } from "../../limits/limit.js";
 import type { Learned } from "../../stores/contract.js";
 import type { SizeSearch } from "./concurrency/hill-climbing.js";
 import type { KeyRefusal } from "./keys/reach.js";
 import type { QuotaModel } from "./quotas/model.js";
 import type { Episode } from "./refusals/backoff.js";
-import type { UnitCosts } from "./refusals/costs.js";
 import type { RateSearch } from "./refusals/cubic.js";
 import type { Callers } from "./refusals/measuring.js";
 import type { Noise } from "./refusals/noise.js";
@@ -18,7 +18,7 @@ export interface LearnerState {
   measuring?: (Callers & { isStated: boolean }) | undefined;
   search?: RateSearch | undefined;
   noise?: Noise;
-  costs?: UnitCosts[];
+  costEvidence?: Amounts;
   quotas?: QuotaModel[];
   /** One for each adaptive concurrency limit. */
   sizes?: SizeSearch[];

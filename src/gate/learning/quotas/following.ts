@@ -8,7 +8,7 @@ import type { Feedback } from "../../types.js";
 import type { Draft } from "../draft.js";
 import type { Proposals } from "../proposals.js";
 import { stopMsOf } from "../refusals/backoff.js";
-import { isSpacing } from "../refusals/paces.js";
+import { isSpacing } from "../refusals/spacing.js";
 import { dropRate, hurryFrom } from "../refusals/throttling.js";
 import type { ReportedCall } from "../reported-call.js";
 import { isProbe, placeOf, stateOf } from "../state.js";

@@ -1,71 +1,44 @@
 // Whether the upstream limits calls, or what they cost. A limit on cost refuses a call in proportion to its cost, so
-// a CUSUM test adds up the log-likelihood ratios of the refused calls' costs.
+// a CUSUM test adds up how much costlier the refused calls were than the calls around them.
 
 import type { Amounts } from "../../../limits/limit.js";
 import { RecentMap } from "../recent-map.js";
 
-/** What a scope's calls cost in one unit. */
-export interface UnitCosts {
-  unit: string;
-  /** The mean is as certain as a measurement of this many calls. */
-  mean: number;
-  calls: number;
-  evidence: number;
-}
+/** The cap lets a change be noticed. */
+const EVIDENCE = { enough: 4, most: 7 };
+/** No one refusal decides, and costs that differ by less than the allowance do not matter. */
+const STEP = { most: 1.5, allowance: 0.15 };
+const SMOOTHING = 0.05;
+const MEANS_MS = 300_000;
 
-/** Calls of one worker that the shared means do not yet include. */
-export interface Tally {
-  calls: number;
-  sums: Record<string, number>;
-}
-
-/** Chance reaches these about once in twenty refusals, and once in a thousand. The cap lets a change be noticed. */
-const EVIDENCE = { likely: 3, sure: 7, most: 10 };
-const MOST_CALLS = 500;
-const MOST_UNITS = 8;
-const TALLY_MS = 300_000;
-
-export function afterCalls(known: readonly UnitCosts[], { calls, sums }: Tally): UnitCosts[] {
-  return Object.entries(sums)
-    .slice(0, MOST_UNITS)
-    .map(([unit, sum]) => {
-      const last = known.find((one) => one.unit === unit) ?? { unit, mean: 0, calls: 0, evidence: 0 };
-      const mean = (last.mean * last.calls + sum) / (last.calls + calls);
-      return { ...last, mean, calls: Math.min(MOST_CALLS, last.calls + calls) };
-    });
-}
-
-/** Takes only a refusal that follows accepted calls, since an upstream that is shut refuses any. */
-export function afterRefusedCost(known: readonly UnitCosts[], cost: Amounts): UnitCosts[] {
-  return known.map((one) => {
-    const evidence = one.mean > 0 ? one.evidence + Math.log((cost[one.unit] ?? 0) / one.mean) : 0;
-    return { ...one, evidence: Math.min(Math.max(0, evidence), EVIDENCE.most) };
+/** The evidence for each unit. Takes only a refusal that follows accepted calls, since an upstream that is shut refuses any. */
+export function afterRefusedCost(evidence: Amounts, relativeCost: Amounts): Amounts {
+  const sums = Object.entries(relativeCost).map(([unit, ratio]) => {
+    const step = Math.min(Math.max(Math.log(ratio), -STEP.most), STEP.most) - STEP.allowance;
+    return [unit, Math.min((evidence[unit] ?? 0) + step, EVIDENCE.most)] as const;
   });
+  return Object.fromEntries(sums.filter(([, sum]) => sum > 0));
 }
 
-/** The unit that the upstream is taken to limit, if it is not taken to limit calls. */
-export function limitedCosts(known: readonly UnitCosts[] = []): UnitCosts | undefined {
-  const likely = known.filter(({ mean, evidence }) => mean > 0 && evidence >= EVIDENCE.likely);
-  return likely.sort((a, b) => b.evidence - a.evidence)[0];
-}
+/** The units that the upstream is taken to limit. Several may rise and fall together, as tokens and dollars do. */
+export const limitedUnits = (evidence: Amounts = {}) =>
+  Object.keys(evidence).filter((unit) => (evidence[unit] as number) >= EVIDENCE.enough);
 
-export const isSurelyCostLimited = (known: readonly UnitCosts[] | undefined) =>
-  (limitedCosts(known)?.evidence ?? 0) > EVIDENCE.sure;
+/** What this worker's latest calls in each scope have cost. */
+export class MeanCosts {
+  private readonly byScope = new RecentMap<Record<string, number>>();
 
-export class Tallies {
-  private readonly byScope = new RecentMap<Tally>();
-
-  count(scopeId: string, cost: Amounts, now: number): void {
-    const tally = this.byScope.get(scopeId) ?? { calls: 0, sums: {} };
-    tally.calls++;
-    for (const unit in cost) tally.sums[unit] = (tally.sums[unit] ?? 0) + (cost[unit] as number);
-    this.byScope.age(now, TALLY_MS);
-    this.byScope.set(scopeId, tally);
+  add(scopeId: string, cost: Amounts, now: number): void {
+    const means = this.byScope.get(scopeId) ?? { ...cost };
+    for (const unit in { ...means, ...cost })
+      means[unit] = (means[unit] ?? 0) * (1 - SMOOTHING) + (cost[unit] ?? 0) * SMOOTHING;
+    this.byScope.age(now, MEANS_MS);
+    this.byScope.set(scopeId, means);
   }
 
-  take(scopeId: string): Tally | undefined {
-    const tally = this.byScope.get(scopeId);
-    if (tally) this.byScope.set(scopeId, { calls: 0, sums: {} });
-    return tally?.calls ? tally : undefined;
+  /** A cost as a multiple of the mean, in each unit. */
+  relative(scopeId: string, cost: Amounts): Amounts {
+    const means = Object.entries(this.byScope.get(scopeId) ?? {}).filter(([, mean]) => mean > 0);
+    return Object.fromEntries(means.map(([unit, mean]) => [unit, (cost[unit] ?? 0) / mean]));
   }
 }

@@ -4,7 +4,7 @@ import type { Amounts } from "../../../limits/limit.js";
 import type { Scope } from "../../../stores/contract.js";
 import type { Grant } from "../../run/charges.js";
 import type { Proposals } from "../proposals.js";
-import { isSpacing } from "./paces.js";
+import { isSpacing } from "./spacing.js";
 
 const SMOOTHING = 0.05;
 /** Under this share of the rate, the search does better. */

@@ -1,19 +1,60 @@
 // Refusals under a stated limit most likely mean that its burst was too large, so calls are spaced evenly at its rate.
 
-import type { Limit } from "../../../limits/limit.js";
+import { isLeased, type Limit, PER_CALL } from "../../../limits/limit.js";
 import { evenSpacing } from "../../../limits/transit.js";
 import { type Scope, WHOLE_GATE } from "../../../stores/contract.js";
 import type { Draft } from "../draft.js";
 import type { LearnerState } from "../state.js";
 import type { Episode } from "./backoff.js";
-import { imposePace, isSpacing, SPACING } from "./paces.js";
-import { isFaster, isRate } from "./stated-rate.js";
+import { limitedUnits } from "./costs.js";
 
+export interface StatedRate {
+  limit: Limit;
+  isSpaced: boolean;
+  /** Undefined in a unit other than requests. */
+  callsPerSecond: number | undefined;
+}
+
+const SPACING = "learned spacing";
 const KEEP_MS = 3 * 3_600_000;
 /** A lone refusal may be a stray, so spacing lasts this long until it is confirmed. */
 const TRIAL_MS = 60_000;
 /** A key that works in batches has this long to come back. */
 const RETURN_MS = 600_000;
+/** A limit with a longer period is an allowance, which nobody wants spread evenly. */
+const LONGEST_PERIOD_MS = 65_000;
+/** Spacing keeps a margin under its rate. A quota's size is exact, but the estimate of its period can move much further. */
+const SAME_RATE = { ofAnotherSize: 1.05, ofSameSize: 1.5 };
+
+export const isSpacing = ({ name }: Limit) => name.startsWith(SPACING);
+const isRate = (one: Limit) =>
+  !isSpacing(one) && one.unit !== PER_CALL && !isLeased(one) && one.perMs > 0 && one.perMs <= LONGEST_PERIOD_MS;
+
+function isFaster(one: Limit, other: Limit): boolean {
+  const most = one.size === other.size ? SAME_RATE.ofSameSize : SAME_RATE.ofAnotherSize;
+  return one.unit === other.unit && one.size * other.perMs > most * other.size * one.perMs;
+}
+
+/** The stated rate whose burst is most likely to have been too large: in a unit that refusals point to, or else in requests, and the shortest. */
+export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
+  const limited = limitedUnits(draft.state.costEvidence);
+  const tier = ({ unit }: Limit) => (limited.includes(unit) ? 0 : unit === "requests" ? 1 : 2);
+  // A bucket of points or tokens that replies state takes refunds, which even spacing has no room for.
+  const takesRefunds = ({ kind, unit }: Limit) => kind === "bucket" && unit !== "requests";
+  // A quota of the size of one of the gate's limits is that limit, whose period the user knows better than the replies show it.
+  const isOwn = (one: Limit) => scope.limits.some((own) => isRate(own) && own.size === one.size && isFaster(one, own));
+  const learned = draft.limits.filter((one) => !takesRefunds(one) && !isOwn(one));
+  const rates = [...scope.limits, ...learned].filter((one) => isRate(one) && one.unit !== draft.state.refundedUnit);
+  const [first] = rates.sort((a, b) => tier(a) - tier(b) || a.perMs - b.perMs);
+  const spacing = draft.limits.find(isSpacing);
+  // The quota that it was taken from may since have proved to have a longer period.
+  const isTooFast = spacing && first?.size === spacing.size && isFaster(spacing, first);
+  const isInWrongUnit = spacing && first && limited.includes(first.unit) && !limited.includes(spacing.unit);
+  const limit = spacing && !isTooFast && !isInWrongUnit ? spacing : first;
+  if (!limit) return undefined;
+  const isSpaced = limit.kind === "bucket" && limit.burst <= evenSpacing(limit).burst;
+  return { limit, isSpaced, callsPerSecond: limit.unit === "requests" ? (limit.size * 1000) / limit.perMs : undefined };
+}
 
 /** Whether the rate that calls are spaced at has been raised, or was that of a quota which replies have not stated for a while. */
 export function isSpacingOutdated(
@@ -37,7 +78,10 @@ export function dropOutdatedSpacing(draft: Draft, scope: Scope): void {
 
 export function spaceEvenly(draft: Draft, limit: Limit): void {
   const trialMs = (draft.pauseMs ?? 0) + TRIAL_MS;
-  imposePace(draft, evenSpacing({ ...limit, name: SPACING }, true), "requests", trialMs);
+  // Stores keep usage by name, so spacing in another unit takes another name.
+  const name = limit.unit === "requests" ? SPACING : `${SPACING} in ${limit.unit}`;
+  draft.lift((one) => isSpacing(one) && one.name !== name);
+  draft.impose(evenSpacing({ ...limit, name }, true), trialMs);
   // A refusal straight after its end must not pass for another stray.
   draft.keepFor(trialMs + TRIAL_MS / 10);
 }

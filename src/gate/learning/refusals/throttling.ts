@@ -15,26 +15,24 @@ import {
   stopMsOf,
   USUAL_WINDOW_MS,
 } from "./backoff.js";
-import { afterCalls, afterRefusedCost, isSurelyCostLimited, limitedCosts, type Tally } from "./costs.js";
+import { afterRefusedCost, limitedUnits } from "./costs.js";
 import { afterEpisode, afterProgress, believedRate, keptUnder, type RateSearch, searchAt } from "./cubic.js";
 import type { FirstRun } from "./first-runs.js";
 import { lowGoodputOf } from "./goodput.js";
 import { safeRateAfter } from "./jitter.js";
 import { asMeasured, type Callers, isOutage, showsRate } from "./measuring.js";
 import { afterRecount, isOfRandomKind, judgeRefusal } from "./noise.js";
-import { imposePace, isSearchedRate, SEARCHED_RATE } from "./paces.js";
-import { confirmSpacing, spaceEvenly } from "./spacing.js";
-import { type StatedRate, statedRate } from "./stated-rate.js";
+import { confirmSpacing, type StatedRate, spaceEvenly, statedRate } from "./spacing.js";
 
 export interface Throttle extends Refusal, Callers {
   /** A quota that the gate counts down had run out, or an adaptive limit had just been raised. */
   isExplained: boolean;
   /** Whether this is the scope that searches for a rate. Two searches for one limit would each take the other for noise. */
   searches: boolean;
-  cost: Amounts;
-  tally: Tally | undefined;
+  relativeCost: Amounts;
 }
 
+const RATE = "learned rate";
 /** An episode is remembered, and a rate that holds nothing back is kept, for this long. A rate may come of a passing overload. */
 const MEMORY_MS = 60_000;
 /** When this many calls overdraw a stated quota, another client is racing for it. */
@@ -73,8 +71,11 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
   if (!hasRate(draft)) state.search = undefined;
   const last = state.episode;
   const isNew = !last || isOver(last, refusal);
-  weighCosts(draft, refusal, isNew);
-  const stated = statedRate(scope, draft, refusal.cost);
+  if (isNew) state.costEvidence = afterRefusedCost(state.costEvidence ?? {}, refusal.relativeCost);
+  // Cheap calls still pass a limit on cost, so its refusals would otherwise look random.
+  if (limitedUnits(state.costEvidence).length > 0) state.noise = {};
+  const stated = statedRate(scope, draft);
+  // A limit in another unit says nothing of how many calls the upstream takes.
   const isStated = stated?.callsPerSecond !== undefined;
   if (isNew) [state.isBurst, state.pace] = [stated?.isSpaced === false, paceOf(state.search, last && stated, now)];
   const { isBurst, pace } = state;
@@ -107,13 +108,6 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
   measure(draft, episode, stated && safeRateAfter(episode, stated.callsPerSecond, stated.limit.perMs));
 }
 
-function weighCosts({ state }: Draft, { cost, tally }: Throttle, isNew: boolean): void {
-  if (tally) state.costs = afterCalls(state.costs ?? [], tally);
-  if (isNew && state.costs) state.costs = afterRefusedCost(state.costs, cost);
-  // Cheap calls still pass such a limit, so its refusals would otherwise look random.
-  if (isSurelyCostLimited(state.costs)) state.noise = {};
-}
-
 function measure(draft: Draft, episode: Episode, safeRate?: number): void {
   const { pace, search, measuring } = draft.state;
   if (!measuring) return;
@@ -144,28 +138,26 @@ function beginRound(draft: Draft, { round, pauses, pauseMs }: Episode, refusal: 
 
 function setSearch(draft: Draft, search: RateSearch): void {
   draft.state.search = search;
-  const { unit = PER_CALL, mean = 1 } = limitedCosts(draft.state.costs) ?? {};
-  const rate = { name: SEARCHED_RATE, unit, size: Number((search.rate * mean).toPrecision(4)), perMs: 1000 };
-  const keepMs = Math.max(0, search.levelAt - draft.now) + Math.max(MEMORY_MS, 2 * search.probeMs);
-  imposePace(draft, evenSpacing(rate), PER_CALL, keepMs);
+  const rate = { name: RATE, unit: PER_CALL, size: Number(search.rate.toPrecision(4)), perMs: 1000 };
+  draft.impose(evenSpacing(rate), Math.max(0, search.levelAt - draft.now) + Math.max(MEMORY_MS, 2 * search.probeMs));
 }
 
-export const hasRate = (draft: Draft) => draft.limits.some(isSearchedRate);
+export const hasRate = (draft: Draft) => draft.find(RATE) !== undefined;
 
 /** Whether the scope has a rate that this kind of refusal would move. */
 export function isSearching(learned: Learned | undefined, now: number, statesWait: boolean): boolean {
-  const isInForce = learned?.limits.some((one) => isSearchedRate(one) && one.until > now) ?? false;
+  const isInForce = learned?.limits.some(({ name, until }) => name === RATE && until > now) ?? false;
   return isInForce && !isOfRandomKind(stateOf(learned).noise, statesWait);
 }
 
 /** The rate is only a lower bound, so a search that is already past it goes on. */
 export function hurryFrom(draft: Draft, rate: number): void {
-  if (hasRate(draft) && (draft.state.search?.rate ?? 0) >= rate) return;
+  if ((draft.find(RATE)?.size ?? 0) >= rate) return;
   setSearch(draft, { ...searchAt(rate, draft.admitted, draft.now), isHurried: true });
 }
 
 export function dropRate(draft: Draft, ifBelow = Number.POSITIVE_INFINITY): void {
-  if ((draft.state.search?.rate ?? 0) < ifBelow) draft.lift(isSearchedRate);
+  draft.lift(({ name, size }) => name === RATE && size < ifBelow);
 }
 
 export function stepRate(draft: Draft): void {
