@@ -32,8 +32,6 @@ export interface PermitHost {
 export class GatePermit extends BasePermit {
   /** What the call has reported, if anything. */
   feedback: Required<Feedback> | undefined = undefined;
-  /** Its quotas as they were stated, before a wait outranked their resets. */
-  statedQuotas: Feedback["quotas"] = undefined;
   /** A settlement that is still being worked out. */
   settling: Promise<void> | undefined = undefined;
   /** Whether `run` must wait for the store before it resolves. */
@@ -102,7 +100,6 @@ export class GatePermit extends BasePermit {
     const feedback = readFeedback(given);
     const isFirst = this.feedback === undefined;
     this.feedback = feedback;
-    this.statedQuotas = given.quotas;
     if (feedback.throttled && !feedback.failed) this.refundBudgets();
     this.conclude(feedback, feedback.failed, isFirst);
     if (feedback.throttled) {

@@ -23,8 +23,6 @@ const FIRST_DELAY_MS = 250;
 const LONGEST_DELAY_MS = 64_000;
 /** Calls that were refused together come back together for their last try, before the first can use up the quota again. */
 const LAST_TRY = { afterMs: 90_000, leastDelayMs: 16_000 };
-/** A later reset is too long to wait for on a guess. This is an hour, with room for rounding. */
-const LONGEST_RESET_MS = 3_660_000;
 
 /** The wait before a call's next try. Five of them outlast a limit per minute. */
 function retryDelayMs(earlierRetries: number): number {
@@ -36,25 +34,13 @@ function stepOf(earlierRetries: number, retriesLeft: number): number {
   return Math.min(earlierRetries, USUAL_RETRIES - retriesLeft);
 }
 
-/** The latest reset that the call can wait for, of the quotas that may have refused it. It is 0 if there is none. */
-function resetMsOf({ statedQuotas = [], options, waitLeftMs }: GatePermit): number {
-  const resets = statedQuotas.map(({ remaining, resetMs, refills }) => (remaining || refills ? 0 : (resetMs ?? 0)));
-  return Math.max(0, ...resets.filter((ms) => ms < waitLeftMs && ms <= Math.min(LONGEST_RESET_MS, options.maxPauseMs)));
-}
-
 /** How long the call itself waits. A throttle's stated wait is not part of that, since it pauses the gate. */
-function delayAfter(permit: GatePermit, tries: Tries): number {
-  const { feedback, options, waitLeftMs } = permit;
-  if (!feedback?.throttled) return feedback?.waitMs ?? retryDelayMs(tries.count);
-  const resetMs = resetMsOf(permit);
-  // A far reset may be wrong, so the usual waits still come first. The shortest gives way, which saves a try for the reset.
-  const skipped = resetMs > LAST_TRY.afterMs && tries.count + options.retries >= USUAL_RETRIES ? 1 : 0;
-  const [count, step] = [tries.count + skipped, stepOf(tries.count, options.retries) + skipped];
-  if (step >= USUAL_RETRIES - 1) {
-    const usualMs = tries.firstEndedAt + LAST_TRY.afterMs - monotonicNow();
-    const delayMs = Math.max(options.retries === 1 ? resetMs : 0, usualMs < waitLeftMs ? usualMs : 0);
-    if (delayMs >= LAST_TRY.leastDelayMs) return delayMs;
-  }
+function delayAfter({ feedback, options, waitLeftMs }: GatePermit, { count, firstEndedAt }: Tries): number {
+  if (!feedback?.throttled) return feedback?.waitMs ?? retryDelayMs(count);
+  const step = stepOf(count, options.retries);
+  const untilLastTryMs = firstEndedAt + LAST_TRY.afterMs - monotonicNow();
+  if (step === USUAL_RETRIES - 1 && untilLastTryMs >= LAST_TRY.leastDelayMs && untilLastTryMs < waitLeftMs)
+    return untilLastTryMs;
   if (!feedback.waitMs) return feedback.waitMs === 0 && count === 0 ? 0 : retryDelayMs(count);
   return step < BELIEVED_WAITS ? 0 : retryDelayMs(step);
 }

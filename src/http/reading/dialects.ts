@@ -117,8 +117,8 @@ export function statedQuotas(headers: Headers, limitNames: readonly string[], no
   // A cached response tells of the quota as it once was.
   if (limitNames.length === 0 || headerIn(headers, "age")) return [];
   const quotas = ietfQuotas(headers, now);
-  const present = FAMILIES.filter(({ names }) =>
-    [names.limit, names.remaining, names.reset, names.resetAfter].some((name) => limitNames.includes(name)),
+  const present = FAMILIES.filter(
+    ({ names }) => limitNames.includes(names.limit) || limitNames.includes(names.remaining),
   );
   for (const quota of present.flatMap((family) => fromFamily(headers, family, now))) {
     if (!quotas.some((known) => isSameQuota(known, quota))) quotas.push(quota);

@@ -17,7 +17,7 @@ export function quotaOf(
   windowMs: number | null = null,
 ): StatedQuota[] {
   // Servers write a limit of 0 for a window that they do not enforce.
-  if (limit === 0 || (limit === null && remaining === null && !resetMs)) return [];
+  if (limit === 0 || (limit === null && remaining === null)) return [];
   const isOverfull = limit !== null && remaining !== null && remaining > limit;
   const outlastsWindow = windowMs && resetMs && resetMs > LONGEST_RESET_IN_WINDOWS * windowMs;
   return [{ unit, limit: isOverfull ? null : limit, remaining, resetMs: outlastsWindow ? windowMs : resetMs }];
