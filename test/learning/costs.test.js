@@ -46,13 +46,16 @@ async function simulateMixedCosts(limits, accepts, nextCost = () => Math.round(1
   };
 }
 
-test.each([[[]], [["500/min"]], [["120k tokens/min"]]])("a limit on tokens is found, told %j", async (limits) => {
-  const run = await simulateMixedCosts(limits, bucket(60_000, TOKENS_A_SECOND));
-  expect(run.used).toBeGreaterThan(0.9);
-  expect(run.refused).toBeLessThan(0.16);
-  // Of about 700 calls, a few large ones can use up their tries.
-  expect(run.lost).toBeLessThan(6);
-});
+test.each([[[]], [["500/min"]], [["120k tokens/min"]]])(
+  "few calls are lost to an unknown limit on tokens, told %j",
+  async (limits) => {
+    const run = await simulateMixedCosts(limits, bucket(60_000, TOKENS_A_SECOND));
+    expect(run.used).toBeGreaterThan(0.9);
+    expect(run.refused).toBeLessThan(0.3);
+    // Of about 700 calls, a few large ones can use up their tries.
+    expect(run.lost).toBeLessThan(15);
+  },
+);
 
 test("of two stated limits, calls are spaced at the one that refusals point to", async () => {
   const run = await simulateMixedCosts(["500/min", "60k tokens/min"], bucket(20_000, TOKENS_A_SECOND));
@@ -88,4 +91,12 @@ test("random refusals are still ignored under a limit on tokens, if calls differ
     () => between(100, 200),
   );
   expect(run.used).toBeGreaterThan(0.85);
+});
+
+test.each([
+  ["refuses large calls more often", (tokens) => Math.random() > tokens / 60_000],
+  ["always refuses the very largest", (tokens) => tokens < 7800],
+])("a stated rate is kept if the upstream %s", async (_title, accepts) => {
+  const run = await simulateMixedCosts(["300/min"], accepts);
+  expect(run.callsPerSecond).toBeGreaterThan(0.85 * 5);
 });

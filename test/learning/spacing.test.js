@@ -70,10 +70,11 @@ test.each([
 
 test.each([
   { costs: "exact", estimate: 500, learned: ["learned spacing in tokens"] },
+  { costs: "exact but for ten free calls", estimate: 500, free: 10, learned: ["learned spacing in tokens"] },
   { costs: "five times too high", estimate: 2500, learned: [] },
 ])(
   "after two strays, a limit of tokens keeps its rate with estimates that are $costs",
-  async ({ estimate, learned }) => {
+  async ({ estimate, free = 0, learned }) => {
     const limits = [slidingWindow({ limit: 300_000, per: "1min", unit: "tokens" })];
     let [calls, tokens] = [0, 0];
     const work = async (permit) => {
@@ -81,7 +82,7 @@ test.each([
       await sleep(throttled ? 30 : 1000);
       permit.report({ throttled });
       if (throttled) return;
-      permit.settle({ tokens: 500 });
+      permit.settle({ tokens: tokens >= 100_000 && tokens < 100_000 + 500 * free ? 0 : 500 });
       tokens += 500;
     };
     const options = { cost: { tokens: estimate }, countFrom: "arrival" };

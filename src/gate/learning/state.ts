@@ -28,7 +28,7 @@ export interface LearnerState {
   /** A key's learned spacing is kept for hours only if the key still calls at this time, since many never come back. */
   keepSpacingFrom?: number | undefined;
   /** Calls get back too much of this unit to be spaced by their estimates of it. */
-  refundedUnit?: string;
+  refundedUnit?: string | undefined;
 }
 
 /** Raised when a state changes its shape. What another version stored is then learned again, while its limits run out. */

@@ -24,6 +24,8 @@ export function afterRefusedCost(evidence: Amounts, relativeCost: Amounts): Amou
 export const limitedUnits = (evidence: Amounts = {}) =>
   Object.keys(evidence).filter((unit) => (evidence[unit] as number) >= EVIDENCE.enough);
 
+export const favoursCheap = (evidence: Amounts | undefined) => limitedUnits(evidence).length > 0;
+
 /** What this worker's latest calls in each scope have cost. */
 export class MeanCosts {
   private readonly byScope = new RecentMap<Record<string, number>>();

@@ -54,6 +54,8 @@ interface FreshRefusal {
   last: Episode;
   pace: RateSearch | undefined;
   isStated: boolean;
+  /** Refused calls are the costlier ones. Cheap calls still pass a limit on cost, so goodput in calls does not rule one out. */
+  favoursCheap: boolean;
   admitted: number;
   now: number;
 }
@@ -69,7 +71,7 @@ interface Judgement {
 /** A first run was most likely a burst if it drew more refusals than this, or ran this far ahead of the stated rate. */
 const BURST = { refusals: 2, aheadMs: 1000, aheadShare: 1.25 };
 /** The few calls that lead to a verdict may owe many refusals to a limit, which too large a share would then hide. */
-const LARGEST_SHARE = { first: 0.45, afterAlarm: 0.15 };
+const LARGEST_SHARE = { first: 0.45, afterAlarm: 0.15, ofCostly: 0.05 };
 /** A verdict lasts for this much time, or these calls or refusals if they take longer. Its run is then measured like any other. */
 const VERDICT = { ms: 150_000, calls: 1500, refusals: 8 };
 /** Runs that add up to less than this may owe their goodput to a bucket that began full. */
@@ -102,6 +104,7 @@ function underVerdict(noise: Noise, verdict: Verdict, refusal: FreshRefusal): Ju
   const isUnlikely = isStated && !ceiling && limit > NEAR_STATED.share * pace.rate;
   if (!raisesAlarm(test, isUnlikely ? NEAR_STATED.caution : 1))
     return { noise: { ...noise, verdict: { ...verdict, test } } };
+  if (refusal.favoursCheap) return { noise: { ceiling: goodput } };
   // A spell of overload is no limit. Were it taken for one, each spell would lower the rate further.
   if (hasChanged(test)) return { noise: verdict.hasMetLimit && !isStated ? { ceiling } : {} };
   // No limit takes fewer calls than it has been proved to. The refusals began late in the runs that gave their share.
@@ -141,10 +144,11 @@ function convict(
   refusal: FreshRefusal,
 ): Judgement {
   const { accepted, refusals, goodput } = suspicion;
-  const { episode, isStated, admitted, now } = refusal;
+  const { episode, isStated, favoursCheap, admitted, now } = refusal;
   const calls = accepted + refusals + episode.sequence;
+  const largestShare = Math.min(suspicion.share ?? LARGEST_SHARE.first, favoursCheap ? LARGEST_SHARE.ofCostly : 1);
   // Counting this refusal errs high, which is safe only while no limit is known.
-  const share = Math.min((refusals + (ceiling ? 0 : 1)) / calls, suspicion.share ?? LARGEST_SHARE.first);
+  const share = Math.min((refusals + (ceiling ? 0 : 1)) / calls, largestShare);
   const rate = ceiling ? Math.max(ceiling / (1 - share), goodput) : suspicion.rate;
   const [isFirst, isShort] = [!ceiling && suspicion.share === undefined, suspicion.ms < SHORT_EVIDENCE_MS];
   const until = now + Math.max(VERDICT.ms, (VERDICT.calls * 1000) / rate);

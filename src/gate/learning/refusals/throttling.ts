@@ -5,7 +5,7 @@ import { evenSpacing } from "../../../limits/transit.js";
 import type { Learned, Scope } from "../../../stores/contract.js";
 import type { Draft } from "../draft.js";
 import { RAMP_MS, rampAfterPause } from "../slow-start.js";
-import { placeOf, stateOf } from "../state.js";
+import { type LearnerState, placeOf, stateOf } from "../state.js";
 import {
   beginEpisode,
   type Episode,
@@ -15,7 +15,7 @@ import {
   stopMsOf,
   USUAL_WINDOW_MS,
 } from "./backoff.js";
-import { afterRefusedCost, limitedUnits } from "./costs.js";
+import { afterRefusedCost, favoursCheap } from "./costs.js";
 import { afterEpisode, afterProgress, believedRate, keptUnder, type RateSearch, searchAt } from "./cubic.js";
 import type { FirstRun } from "./first-runs.js";
 import { lowGoodputOf } from "./goodput.js";
@@ -71,9 +71,7 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
   if (!hasRate(draft)) state.search = undefined;
   const last = state.episode;
   const isNew = !last || isOver(last, refusal);
-  if (isNew) state.costEvidence = afterRefusedCost(state.costEvidence ?? {}, refusal.relativeCost);
-  // Cheap calls still pass a limit on cost, so its refusals would otherwise look random.
-  if (limitedUnits(state.costEvidence).length > 0) state.noise = {};
+  if (isNew) weighCost(state, refusal.relativeCost);
   const stated = statedRate(scope, draft);
   // A limit in another unit says nothing of how many calls the upstream takes.
   const isStated = stated?.callsPerSecond !== undefined;
@@ -86,7 +84,15 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
       noise,
       search,
       ignored = 0,
-    } = judgeRefusal(state.noise ?? {}, { episode, last, pace, isStated, admitted, now });
+    } = judgeRefusal(state.noise ?? {}, {
+      episode,
+      last,
+      pace,
+      isStated,
+      favoursCheap: favoursCheap(state.costEvidence),
+      admitted,
+      now,
+    });
     state.noise = noise;
     episode.refusals += ignored;
     if (search) setSearch(draft, search);
@@ -106,6 +112,13 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
   const { searches, hasBacklog, isKey } = refusal;
   if (searches && !isBurst) state.measuring = { isStated, hasBacklog, isKey };
   measure(draft, episode, stated && safeRateAfter(episode, stated.callsPerSecond, stated.limit.perMs));
+}
+
+/** What passed for noise is judged afresh once costs tell of a limit. */
+function weighCost(state: LearnerState, relativeCost: Amounts): void {
+  const wasKnown = favoursCheap(state.costEvidence);
+  state.costEvidence = afterRefusedCost(state.costEvidence ?? {}, relativeCost);
+  if (!wasKnown && favoursCheap(state.costEvidence)) state.noise = {};
 }
 
 function measure(draft: Draft, episode: Episode, safeRate?: number): void {
