@@ -9,6 +9,7 @@ const EVIDENCE = { enough: 4, most: 7 };
 /** No one refusal decides, and costs that differ by less than the allowance do not matter. */
 const STEP = { most: 1.5, allowance: 0.15 };
 const SMOOTHING = 0.05;
+const MOST_UNITS = 16;
 const MEANS_MS = 300_000;
 
 /** The evidence for each unit. Takes only a refusal that follows accepted calls, since an upstream that is shut refuses any. */
@@ -32,7 +33,7 @@ export class MeanCosts {
 
   add(scopeId: string, cost: Amounts, now: number): void {
     const means = this.byScope.get(scopeId) ?? { ...cost };
-    for (const unit in { ...means, ...cost })
+    for (const unit of Object.keys({ ...means, ...cost }).slice(0, MOST_UNITS))
       means[unit] = (means[unit] ?? 0) * (1 - SMOOTHING) + (cost[unit] ?? 0) * SMOOTHING;
     this.byScope.age(now, MEANS_MS);
     this.byScope.set(scopeId, means);
