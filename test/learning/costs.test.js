@@ -2,6 +2,7 @@
 // Slow: simulates twenty minutes of traffic.
 import { expect, test } from "vitest";
 import { between, drive, sleep, useVirtualTime } from "./simulation.js";
+import { bucket } from "./upstreams.js";
 
 useVirtualTime();
 
@@ -9,15 +10,9 @@ const RUN_MS = 1_200_000;
 const TOKENS_A_SECOND = 1000;
 
 /** Returns whether the bucket had room for the amount. */
-function bucket(size, perSecond) {
-  let [level, at] = [size, 0];
-  return (amount) => {
-    const now = performance.now();
-    [level, at] = [Math.min(size, level + ((now - at) * perSecond) / 1000), now];
-    if (level < amount) return false;
-    level -= amount;
-    return true;
-  };
+function roomIn(burst, perSecond) {
+  const upstream = bucket({ limit: perSecond, burst });
+  return (requests) => !upstream(performance.now(), { requests }).throttled;
 }
 
 /** By default calls cost 100 to 8,000 tokens, most of them few. No refusal states a wait. */
@@ -49,7 +44,7 @@ async function simulateMixedCosts(limits, accepts, nextCost = () => Math.round(1
 test.each([[[]], [["500/min"]], [["120k tokens/min"]]])(
   "few calls are lost to an unknown limit on tokens, told %j",
   async (limits) => {
-    const run = await simulateMixedCosts(limits, bucket(60_000, TOKENS_A_SECOND));
+    const run = await simulateMixedCosts(limits, roomIn(60_000, TOKENS_A_SECOND));
     expect(run.used).toBeGreaterThan(0.9);
     expect(run.refused).toBeLessThan(0.3);
     // Of about 700 calls, a few large ones can use up their tries.
@@ -58,7 +53,7 @@ test.each([[[]], [["500/min"]], [["120k tokens/min"]]])(
 );
 
 test("of two stated limits, calls are spaced at the one that refusals point to", async () => {
-  const run = await simulateMixedCosts(["500/min", "60k tokens/min"], bucket(20_000, TOKENS_A_SECOND));
+  const run = await simulateMixedCosts(["500/min", "60k tokens/min"], roomIn(20_000, TOKENS_A_SECOND));
   expect(run.learned).toEqual(["learned spacing in tokens"]);
   expect(run.used).toBeGreaterThan(0.8);
   expect(run.refused).toBeLessThan(0.05);
@@ -69,7 +64,7 @@ test.each([
   [[], "learned rate"],
   [["33/min", "60k tokens/min"], "learned spacing"],
 ])("a limit on calls is not taken for one on their cost, told %j", async (limits, name) => {
-  const acceptsCall = bucket(3, 33 / 60);
+  const acceptsCall = roomIn(3, 33 / 60);
   const run = await simulateMixedCosts(limits, () => acceptsCall(1));
   expect(run.learned.filter((one) => one.startsWith("learned"))).toEqual([name]);
   expect(run.refused).toBeLessThan(0.05);
@@ -77,14 +72,14 @@ test.each([
 });
 
 test("a limit on calls keeps its rate when calls grow a hundredfold", async () => {
-  const [acceptsCall, growAt] = [bucket(3, 3), performance.now() + RUN_MS / 4];
+  const [acceptsCall, growAt] = [roomIn(3, 3), performance.now() + RUN_MS / 4];
   const nextCost = () => between(100, 400) * (performance.now() < growAt ? 1 : 100);
   const run = await simulateMixedCosts([], () => acceptsCall(1), nextCost);
   expect(run.callsPerSecond).toBeGreaterThan(2.85);
 });
 
 test("random refusals are still ignored under a limit on tokens, if calls differ little in cost", async () => {
-  const accepts = bucket(6000, TOKENS_A_SECOND);
+  const accepts = roomIn(6000, TOKENS_A_SECOND);
   const run = await simulateMixedCosts(
     [],
     (tokens) => Math.random() > 0.1 && accepts(tokens),

@@ -49,7 +49,8 @@ export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
   const spacing = draft.limits.find(isSpacing);
   // The quota that it was taken from may since have proved to have a longer period.
   const isTooFast = spacing && first?.size === spacing.size && isFaster(spacing, first);
-  const limit = spacing && !isTooFast && (first ?? spacing).unit === spacing.unit ? spacing : first;
+  const isInOtherUnit = first && first.unit !== spacing?.unit;
+  const limit = spacing && !isTooFast && !isInOtherUnit ? spacing : first;
   if (!limit) return undefined;
   const isSpaced = limit.kind === "bucket" && limit.burst <= evenSpacing(limit).burst;
   return { limit, isSpaced, callsPerSecond: limit.unit === "requests" ? (limit.size * 1000) / limit.perMs : undefined };
