@@ -69,6 +69,13 @@ export const GROUPS = [
   { title: "The published limit; new connections", given: { opensConnections: true }, target: TOLD, share: 0.6 },
   { title: "The published limit; random refusals later", given: {}, target: UNTOLD, share: 0.15, axes: LATE_RANDOM },
   { title: "The published limit; calls have a key", given: { key: "model" }, target: TOLD, share: 0.5 },
+  { title: "Nothing; calls have a key", given: { key: "model", told: 0 }, target: UNTOLD, share: 0.4 },
+  {
+    title: "The published limit; a key, and 10% refused at random",
+    given: { key: "model", randomShare: 0.1 },
+    target: UNTOLD,
+    share: 0.5,
+  },
 ];
 
 /** The README's rows. */

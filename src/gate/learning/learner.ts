@@ -11,6 +11,7 @@ import type { Outbox } from "../sync/outbox.js";
 import type { StoreClock } from "../sync/store-clock.js";
 import type { Feedback } from "../types.js";
 import { AdaptiveConcurrency, followsRaise } from "./concurrency/adaptive-concurrency.js";
+import { Majority } from "./keys/majority.js";
 import { Widening } from "./keys/widening.js";
 import { Proposals } from "./proposals.js";
 import { followQuotas, type QuotaReading } from "./quotas/following.js";
@@ -26,7 +27,7 @@ import { awaitsProbe, placeOf, stateOf } from "./state.js";
 import { TransitEstimator } from "./transit-estimator.js";
 
 /** What a permit knows when its call reports, or ends without a report. */
-export interface CallResult extends Omit<ReportedCall, "scope" | "cost" | "latencyMs"> {
+export interface CallResult extends Omit<ReportedCall, "scope" | "gateLimits" | "cost" | "latencyMs"> {
   options: ResolvedCallOptions;
   feedback: Required<Feedback> | undefined;
   /** False for a call's later reports. */
@@ -34,6 +35,8 @@ export interface CallResult extends Omit<ReportedCall, "scope" | "cost" | "laten
 }
 
 const FEW_WAITING = 4;
+
+const gateLimitsOf = (scopes: readonly Scope[]) => (scopes.at(-1) as Scope).limits;
 
 /** The scope of the calls that differ from a route's only in `part`, or the next wider one: too wide beats a ban. */
 function scopeAcross({ key, scopes }: Route, part: string): Scope | undefined {
@@ -51,6 +54,7 @@ export class Learner {
   private readonly widening: Widening;
   private readonly firstRuns = new FirstRuns();
   private readonly meanCosts = new MeanCosts();
+  private readonly majority = new Majority();
   private hasBacklog = false;
 
   constructor(
@@ -65,14 +69,16 @@ export class Learner {
   }
 
   /** Counts a call that crosses a network, whether or not anything is learned. */
-  sent({ scopes }: Route, grant: Grant, now: number): void {
+  sent(route: Route, options: ResolvedCallOptions, grant: Grant, now: number): void {
     this.transit.sent(now);
-    for (const scope of scopes)
+    this.majority.add(upstreamScope(route, options).id);
+    for (const scope of route.scopes)
       if (isFirstRun(grant.learned?.get(scope.id), grant.now)) this.firstRuns.count(scope, now);
   }
 
   /** What is learned moves on as calls start. Waiting for their replies would stall it behind slow ones. */
   started({ scopes }: Route, grant: Grant, cost: Amounts): void {
+    const gateLimits = gateLimitsOf(scopes);
     this.widening.started(scopes, grant);
     for (const scope of scopes) {
       const known = this.proposals.known(scope, grant);
@@ -83,8 +89,8 @@ export class Learner {
       if (search && afterProgress(search, episode, known.admitted, grant.now) !== search)
         this.proposals.add(scope, grant, stepRate);
       if (grant.now >= keepSpacingFrom) this.proposals.add(scope, grant, keepSpacing);
-      if (isSpacingOutdated(scope, known.limits, state, grant.now))
-        this.proposals.add(scope, grant, (draft) => dropOutdatedSpacing(draft, scope));
+      if (isSpacingOutdated(scope, gateLimits, known.limits, state, grant.now))
+        this.proposals.add(scope, grant, (draft) => dropOutdatedSpacing(draft, scope, gateLimits));
     }
   }
 
@@ -96,7 +102,9 @@ export class Learner {
     // Most calls teach nothing: nothing is being learned, and the upstream names no limit.
     if (route.isAdaptive || grant.learned || feedback?.throttled || feedback?.quotas.length) {
       const scope = upstreamScope(route, options);
-      const call = { route, scope, cost: options.cost, grant, charges, hasFailed, waitedMs, heldBy, latencyMs };
+      const gateLimits = scope.id !== WHOLE_GATE && this.majority.is(scope.id) ? gateLimitsOf(route.scopes) : [];
+      const { cost } = options;
+      const call = { route, scope, gateLimits, cost, grant, charges, hasFailed, waitedMs, heldBy, latencyMs };
       const reading = feedback && followQuotas(call, feedback, this.proposals, this.outbox);
       if (reading && feedback.throttled) this.refused(call, feedback, reading, options.upstreamPerKey === undefined);
       else this.concurrency.count(call, false);
@@ -144,8 +152,9 @@ export class Learner {
 
   private throttleIn(scope: Scope, call: ReportedCall, { waitMs }: Required<Feedback>): Throttle {
     const { grant, latencyMs, cost } = call;
-    const isAmongOthers = scope.id === WHOLE_GATE && this.transit.spellCalls > 2;
-    const hasBacklog = this.hasBacklog && call.scope.id === WHOLE_GATE;
+    const hasMostCalls = scope.id === WHOLE_GATE || this.majority.is(scope.id);
+    const isAmongOthers = hasMostCalls && this.transit.spellCalls > 2;
+    const hasBacklog = hasMostCalls && this.hasBacklog && scope === call.scope;
     return {
       ...placeOf(grant.learned?.get(scope.id)),
       waitMs: null,
@@ -153,7 +162,8 @@ export class Learner {
       isAmongOthers,
       isAcrossKeys: scope !== call.scope,
       hasBacklog,
-      isKey: scope === call.scope && scope.id !== WHOLE_GATE,
+      isInconclusive: scope === call.scope && scope.id !== WHOLE_GATE && !hasBacklog,
+      gateLimits: scope === call.scope ? call.gateLimits : [],
       latencyMs,
       relativeCost: this.meanCosts.relative(scope.id, cost),
       isExplained: false,

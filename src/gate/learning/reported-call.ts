@@ -1,4 +1,4 @@
-import type { Amounts } from "../../limits/limit.js";
+import type { Amounts, Limit } from "../../limits/limit.js";
 import type { Scope } from "../../stores/contract.js";
 import type { Route } from "../options/rules.js";
 import type { Charges, Grant } from "../run/charges.js";
@@ -8,6 +8,8 @@ export interface ReportedCall {
   route: Route;
   /** The scope that the upstream is taken to limit as one. */
   scope: Scope;
+  /** The limits of the whole gate, if that scope is a key which makes most of the calls. */
+  gateLimits: readonly Limit[];
   cost: Amounts;
   grant: Grant;
   charges: Charges;

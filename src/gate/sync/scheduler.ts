@@ -63,21 +63,22 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
     this.outbox = new Outbox(this, store.isShared);
     this.learner = new Learner(this.outbox, this.clock, events);
     this.answers = new Answers(gate, this.room, this.outbox, (call, route, grant) => {
-      if (call.options.isRemote) this.learner.sent(route, grant, monotonicNow());
+      if (call.options.isRemote) this.learner.sent(route, call.options, grant, monotonicNow());
       if (grant.learned) this.learner.started(route, grant, call.options.cost);
       this.start(call, route, grant);
     });
   }
 
   /** Grants a call without an exchange, if the store is in this process and has heard all there is to hear. */
-  grantNow(route: Route, { cost, reserve, isRemote }: ResolvedCallOptions, overdueFrom = FOREVER): Grant | undefined {
+  grantNow(route: Route, options: ResolvedCallOptions, overdueFrom = FOREVER): Grant | undefined {
+    const { cost, reserve, isRemote } = options;
     if (!this.shortcut || !this.outbox.isEmpty || !this.clock.isSet) return undefined;
     const time = monotonicNow();
     const minTransitMs = isRemote ? this.learner.transit.msFor(route, time, overdueFrom) : undefined;
     const now = this.shortcut.prepare(route.scopes, { cost, reserve, minTransitMs })?.admit(time);
     if (now === undefined) return undefined;
     const grant = { now, wall: now, learned: undefined, minTransitMs };
-    if (isRemote) this.learner.sent(route, grant, time);
+    if (isRemote) this.learner.sent(route, options, grant, time);
     return grant;
   }
 

@@ -82,7 +82,9 @@ function throttleAcross(draft: Draft, scope: Scope, refusal: Throttle, ofKey: Ke
   draft.keepFor(EVIDENCE_MS);
   // Only a key with no refusals of its own can test a wider pause.
   const acrossMs = waitAcross(keys, scope.id, waitMs, wasProbe && standing === "first");
-  const searches = refusal.searches && (hasRate(draft) || standing === "noise" || acrossMs !== undefined);
+  // What a key's own rate cannot explain may come of the calls of another refused key.
+  const isUnexplained = standing === "noise" && keys.length > 1;
+  const searches = refusal.searches && (hasRate(draft) || isUnexplained || acrossMs !== undefined);
   if (searches || acrossMs !== undefined) throttle(draft, scope, { ...refusal, searches, waitMs: acrossMs ?? null });
   else excuse(draft, refusal);
   // Keys that are each shut pass for a limit so low that they would be forgotten before they called again.

@@ -63,7 +63,10 @@ function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean, sto
   const name = nameOf(stated);
   const isSpaced = learned?.limits.some((one) => isSpacing(one) && one.unit === unit) ?? false;
   const ofCall = { amount, waitedMs, wasHeld: call.heldBy === name, latencyMs, isRefused, stopMs };
-  const ownLimits = scope.limits.filter((one) => one.unit === unit && one.kind !== "budget" && one.perMs > 0);
+  // A limit of the gate that has the size of a key's quota most likely stands for it.
+  const ofSameSize = call.gateLimits.filter((one) => one.size === size && !stated.trusted);
+  const isRateInUnit = (one: Limit) => one.unit === unit && one.kind !== "budget" && one.perMs > 0;
+  const ownLimits = [...scope.limits, ...ofSameSize].filter(isRateInUnit);
   const ofGate = { isSpaced, ownLimits, isTrusted: stated.trusted === true };
   return { name, unit, size, remaining, resetMs, reset, ...place, ...ofCall, ...ofGate };
 }

@@ -29,6 +29,7 @@ const SAME_RATE = { ofAnotherSize: 1.05, ofSameSize: 1.5 };
 export const isSpacing = ({ name }: Limit) => name.startsWith(SPACING);
 const isRate = (one: Limit) =>
   !isSpacing(one) && one.unit !== PER_CALL && !isLeased(one) && one.perMs > 0 && one.perMs <= LONGEST_PERIOD_MS;
+const isEven = (limit: Limit) => limit.kind === "bucket" && limit.burst <= evenSpacing(limit).burst;
 
 function isFaster(one: Limit, other: Limit): boolean {
   const most = one.size === other.size ? SAME_RATE.ofSameSize : SAME_RATE.ofAnotherSize;
@@ -46,32 +47,46 @@ export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
   const learned = draft.limits.filter((one) => !takesRefunds(one) && !isOwn(one));
   const rates = [...scope.limits, ...learned].filter((one) => isRate(one) && one.unit !== draft.state.refundedUnit);
   const [first] = rates.sort((a, b) => tier(a) - tier(b) || a.perMs - b.perMs);
-  const spacing = draft.limits.find(isSpacing);
+  // Spacing at another rate, such as the whole gate's, says nothing of what the upstream takes in this scope.
+  const sizes = [...rates, ...(draft.state.quotas ?? [])].map(({ size }) => size);
+  const spacing = draft.limits.find((one) => isSpacing(one) && sizes.includes(one.size));
   // The quota that it was taken from may since have proved to have a longer period.
   const isTooFast = spacing && first?.size === spacing.size && isFaster(spacing, first);
   const isInOtherUnit = first && first.unit !== spacing?.unit;
   const limit = spacing && !isTooFast && !isInOtherUnit ? spacing : first;
   if (!limit) return undefined;
-  const isSpaced = limit.kind === "bucket" && limit.burst <= evenSpacing(limit).burst;
-  return { limit, isSpaced, callsPerSecond: limit.unit === "requests" ? (limit.size * 1000) / limit.perMs : undefined };
+  const callsPerSecond = limit.unit === "requests" ? (limit.size * 1000) / limit.perMs : undefined;
+  return { limit, isSpaced: isEven(limit), callsPerSecond };
+}
+
+/** The rate to space a key at if it has none of its own. It may be only a cap, so no search starts from it. */
+export function gateRate(gateLimits: readonly Limit[]): Limit | undefined {
+  const rates = gateLimits.filter((one) => isRate(one) && one.unit === "requests");
+  return rates.some(isEven) ? undefined : rates.sort((a, b) => a.perMs - b.perMs)[0];
 }
 
 /** Whether the rate that calls are spaced at has been raised, or was that of a quota which replies have not stated for a while. */
 export function isSpacingOutdated(
   scope: Scope,
+  gateLimits: readonly Limit[],
   learned: readonly Limit[],
   { quotas = [] }: LearnerState,
   now: number,
 ): boolean {
   const spacing = learned.find(isSpacing);
   if (!spacing) return false;
-  const rates = [...scope.limits, ...learned].filter((one) => one.unit === spacing.unit && isRate(one));
-  if (rates.length > 0) return rates.every((one) => isFaster(one, spacing));
-  return quotas.some(({ size, leftOutAt, until }) => size === spacing.size && leftOutAt && until + TRIAL_MS < now);
+  const isOfUnit = (one: Limit) => one.unit === spacing.unit && isRate(one);
+  const isRaised = (one: Limit) => isFaster(one, spacing);
+  const rates = [...scope.limits, ...learned].filter(isOfUnit);
+  if (rates.length > 0) return rates.every(isRaised);
+  const ofGate = gateLimits.filter(isOfUnit);
+  const sources = quotas.filter(({ size }) => size === spacing.size);
+  const hasLapsed = sources.some(({ leftOutAt, until }) => leftOutAt && until + TRIAL_MS < now);
+  return ofGate.every(isRaised) && (sources.length > 0 ? hasLapsed : ofGate.length > 0);
 }
 
-export function dropOutdatedSpacing(draft: Draft, scope: Scope): void {
-  if (!isSpacingOutdated(scope, draft.limits, draft.state, draft.now)) return;
+export function dropOutdatedSpacing(draft: Draft, scope: Scope, gateLimits: readonly Limit[]): void {
+  if (!isSpacingOutdated(scope, gateLimits, draft.limits, draft.state, draft.now)) return;
   draft.lift(isSpacing);
   draft.keepFor(0);
 }

@@ -1,6 +1,6 @@
 // Passes refusals to the controllers, and turns their states into pauses and limits.
 
-import { type Amounts, PER_CALL } from "../../../limits/limit.js";
+import { type Amounts, type Limit, PER_CALL } from "../../../limits/limit.js";
 import { evenSpacing } from "../../../limits/transit.js";
 import type { Learned, Scope } from "../../../stores/contract.js";
 import type { Draft } from "../draft.js";
@@ -22,7 +22,7 @@ import { lowGoodputOf } from "./goodput.js";
 import { safeRateAfter } from "./jitter.js";
 import { asMeasured, type Callers, isOutage, showsRate } from "./measuring.js";
 import { afterRecount, isOfRandomKind, judgeRefusal } from "./noise.js";
-import { confirmSpacing, type StatedRate, spaceEvenly, statedRate } from "./spacing.js";
+import { confirmSpacing, gateRate, isSpacing, type StatedRate, spaceEvenly, statedRate } from "./spacing.js";
 
 export interface Throttle extends Refusal, Callers {
   /** A quota that the gate counts down had run out, or an adaptive limit had just been raised. */
@@ -30,6 +30,7 @@ export interface Throttle extends Refusal, Callers {
   /** Whether this is the scope that searches for a rate. Two searches for one limit would each take the other for noise. */
   searches: boolean;
   relativeCost: Amounts;
+  gateLimits: readonly Limit[];
 }
 
 const RATE = "learned rate";
@@ -108,9 +109,12 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
 
   // Even spacing at the stated rate comes first, and then a search below it.
   if (isBurst && stated && !stated.isSpaced) spaceEvenly(draft, stated.limit);
+  const ofGate = stated ? undefined : gateRate(refusal.gateLimits);
+  if (ofGate && ofGate.size !== draft.limits.find(isSpacing)?.size) spaceEvenly(draft, ofGate);
   if (last || episode.pauses > 0) confirmSpacing(draft, scope, episode);
-  const { searches, hasBacklog, isKey } = refusal;
-  if (searches && !isBurst) state.measuring = { isStated, hasBacklog, isKey };
+  const { searches, hasBacklog } = refusal;
+  const isInconclusive = refusal.isInconclusive || ofGate !== undefined;
+  if (searches && !isBurst) state.measuring = { isStated, hasBacklog, isInconclusive };
   measure(draft, episode, stated && safeRateAfter(episode, stated.callsPerSecond, stated.limit.perMs));
 }
 

@@ -1,0 +1,99 @@
+// Most presets give calls a key, while users state the vendor's limit for the whole gate.
+// Slow: simulates minutes of traffic.
+import { createGate, leakyBucket, memoryStore } from "headgate";
+import { describe, expect, test } from "vitest";
+import { meansOf, perMinute, perSecond } from "./cells.js";
+import { advance, sleep, useVirtualTime } from "./simulation.js";
+import { rollingWindow } from "./upstreams.js";
+
+const key = "model";
+
+test("random refusals of one key start no second search for the whole gate", async () => {
+  const { used } = await meansOf(perSecond(20, "log", { key, randomShare: 0.2 }));
+  expect(used).toBeGreaterThan(0.85);
+});
+
+test("a key's first burst under no stated limit is measured", async () => {
+  const { refused } = await meansOf(perSecond(3, "fixed", { key, told: 0 }));
+  expect(refused).toBeLessThan(0.03);
+});
+
+test("a key's quota of the size of the gate's limit is left to that limit", async () => {
+  const cell = perSecond(3, "counter", { key, says: "a reset in epoch seconds", replyMs: [2000, 9000] });
+  expect((await meansOf(cell)).used).toBeGreaterThan(0.93);
+});
+
+test("a key stays spaced at the gate's limit if only refusals state it as a quota", async () => {
+  const cell = perMinute(600, "sliced", { key, says: "a quota on refusals only", durationMs: 300_000 });
+  expect((await meansOf(cell, 2)).refused).toBeLessThan(0.005);
+});
+
+test.each([
+  ["a minute", perMinute(60, "log", { callers: 3 })],
+  ["a second", perSecond(1, "bucket", { callers: 3, says: "Retry-After", durationMs: 300_000 })],
+])("a cap far above a key's limit for %s loses no call", async (_period, cell) => {
+  const { refused, lost } = await meansOf({ ...cell, key, limits: ["50/s"] }, 4);
+  expect(refused).toBeLessThan(0.04);
+  expect(lost).toBe(0);
+});
+
+describe("a key's spacing at the gate's limit", () => {
+  useVirtualTime();
+
+  const call = (gate, key, feedback = {}) =>
+    gate.run((permit) => permit.report(feedback), { key, countFrom: "arrival" });
+  const learned = async (gate, key) =>
+    (await gate.stats({ key })).limits.filter(({ learned }) => learned).map(({ name, limit }) => [name, limit]);
+
+  async function refuse(gate, key) {
+    void call(gate, key, { throttled: true, waitMs: 1000 });
+    await advance(3000);
+  }
+
+  test("keeps later batches from being refused", async () => {
+    const gate = createGate({ limits: ["600/min"] });
+    const upstream = rollingWindow({ limit: 10, perMs: 1000, retryAfter: true });
+    const refusedAt = [];
+    const send = async (permit) => {
+      await sleep(30);
+      const feedback = upstream(performance.now());
+      if (feedback.throttled) refusedAt.push(performance.now());
+      await sleep(feedback.throttled ? 30 : 500);
+      permit.report(feedback);
+    };
+    for (let batch = 0; batch < 10; batch++) {
+      for (let sent = 0; sent < 60; sent++) void gate.run(send, { key, retries: 5, countFrom: "arrival" });
+      await advance(120_000);
+    }
+    expect(refusedAt.length).toBeGreaterThan(0);
+    expect(refusedAt.at(-1)).toBeLessThan(1000);
+  });
+
+  test.each([
+    ["aaaa", [["learned spacing", 600]]],
+    ["bbbb", []],
+    ["abababab", []],
+  ])("after calls with the keys %s, is %j", async (keys, limits) => {
+    const gate = createGate({ limits: ["600/min"] });
+    for (const one of keys) await call(gate, one);
+    await refuse(gate, "a");
+    expect(await learned(gate, "a")).toEqual(limits);
+    expect(await learned(gate, "b")).toEqual([]);
+  });
+
+  test("is not added to a limit that is even already", async () => {
+    const gate = createGate({ limits: [leakyBucket({ limit: 10, per: "1s" })] });
+    await refuse(gate, key);
+    expect(await learned(gate, key)).toEqual([]);
+  });
+
+  test("ends when that limit is raised", async () => {
+    const store = memoryStore();
+    const [before, after] = ["600/min", "6000/min"].map((limit) => createGate({ name: "v", store, limits: [limit] }));
+    await refuse(before, key);
+    expect(await learned(after, key)).toEqual([["learned spacing", 600]]);
+    void call(after, key);
+    await advance(1000);
+    expect(await learned(after, key)).toEqual([]);
+  });
+});
