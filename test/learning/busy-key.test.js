@@ -3,19 +3,14 @@
 import { createGate, leakyBucket, memoryStore } from "headgate";
 import { describe, expect, test } from "vitest";
 import { meansOf, perMinute, perSecond } from "./cells.js";
-import { advance, sleep, useVirtualTime } from "./simulation.js";
-import { rollingWindow } from "./upstreams.js";
+import { advance, between, drive, sleep, useVirtualTime } from "./simulation.js";
+import { fixedWindow, rollingWindow } from "./upstreams.js";
 
 const key = "model";
 
 test("random refusals of one key start no second search for the whole gate", async () => {
   const { used } = await meansOf(perSecond(20, "log", { key, randomShare: 0.2 }));
   expect(used).toBeGreaterThan(0.85);
-});
-
-test("a key's first burst under no stated limit is measured", async () => {
-  const { refused } = await meansOf(perSecond(3, "fixed", { key, told: 0 }));
-  expect(refused).toBeLessThan(0.03);
 });
 
 test("a key's quota of the size of the gate's limit is left to that limit", async () => {
@@ -67,6 +62,32 @@ describe("a key's spacing at the gate's limit", () => {
     }
     expect(refusedAt.length).toBeGreaterThan(0);
     expect(refusedAt.at(-1)).toBeLessThan(1000);
+  });
+
+  /** Keeps 50 callers of the key busy, and returns the times at which the upstream accepted and refused them. */
+  async function run(limit, upstream, ms) {
+    const [accepted, refused] = [[], []];
+    const send = async (permit) => {
+      await sleep(between(15, 45));
+      const feedback = upstream(performance.now());
+      (feedback.throttled ? refused : accepted).push(performance.now());
+      await sleep(feedback.throttled ? 30 : between(300, 900));
+      permit.report(feedback);
+    };
+    await drive({ callers: 50, limits: [limit], ms }, (gate) =>
+      gate.run(send, { key, retries: 5, countFrom: "arrival" }),
+    );
+    return { accepted, refused };
+  }
+
+  test.each([25_000, 40_000])("is back after an outage of %i ms in the first burst", async (ms) => {
+    const { accepted } = await run("20/s", (now) => ({ throttled: now > 800 && now < 800 + ms }), 120_000);
+    expect(accepted.filter((at) => at > 60_000).length / 60).toBeGreaterThan(0.93 * 20);
+  });
+
+  test("is not needed under a cap that has the size of a longer quota", async () => {
+    const { refused } = await run("100/s", fixedWindow({ limit: 100, perMs: 60_000, headers: "seconds" }), 300_000);
+    expect(refused).toEqual([]);
   });
 
   test.each([

@@ -20,7 +20,7 @@ import { MeanCosts } from "./refusals/costs.js";
 import { afterProgress } from "./refusals/cubic.js";
 import { FirstRuns, isFirstRun } from "./refusals/first-runs.js";
 import { Refunds } from "./refusals/refunds.js";
-import { dropOutdatedSpacing, isSpacingOutdated, keepSpacing } from "./refusals/spacing.js";
+import { dropOutdatedSpacing, isSpacingOutdated, keepSpacing, rateToSpaceAt } from "./refusals/spacing.js";
 import { addFirstRun, stepRate, type Throttle, throttle } from "./refusals/throttling.js";
 import type { ReportedCall } from "./reported-call.js";
 import { awaitsProbe, placeOf, stateOf } from "./state.js";
@@ -152,9 +152,9 @@ export class Learner {
 
   private throttleIn(scope: Scope, call: ReportedCall, { waitMs }: Required<Feedback>): Throttle {
     const { grant, latencyMs, cost } = call;
-    const hasMostCalls = scope.id === WHOLE_GATE || this.majority.is(scope.id);
-    const isAmongOthers = hasMostCalls && this.transit.spellCalls > 2;
-    const hasBacklog = hasMostCalls && this.hasBacklog && scope === call.scope;
+    const gateRate = scope === call.scope ? rateToSpaceAt(call.gateLimits) : undefined;
+    const isAmongOthers = (scope.id === WHOLE_GATE || gateRate !== undefined) && this.transit.spellCalls > 2;
+    const hasBacklog = this.hasBacklog && call.scope.id === WHOLE_GATE;
     return {
       ...placeOf(grant.learned?.get(scope.id)),
       waitMs: null,
@@ -162,8 +162,9 @@ export class Learner {
       isAmongOthers,
       isAcrossKeys: scope !== call.scope,
       hasBacklog,
-      isInconclusive: scope === call.scope && scope.id !== WHOLE_GATE && !hasBacklog,
-      gateLimits: scope === call.scope ? call.gateLimits : [],
+      isKey: scope === call.scope && scope.id !== WHOLE_GATE,
+      gateRate,
+      suspectsOutage: this.hasBacklog && gateRate !== undefined,
       latencyMs,
       relativeCost: this.meanCosts.relative(scope.id, cost),
       isExplained: false,

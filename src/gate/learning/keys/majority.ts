@@ -3,7 +3,7 @@
 /** So many of the latest calls decide. */
 const MOST_VOTES = 16;
 
-/** Finds the scope of about three quarters of this worker's latest calls, by Boyer and Moore's majority vote. */
+/** Finds the scope of most of this worker's latest calls, by Boyer and Moore's majority vote. */
 export class Majority {
   private scopeId: string | undefined;
   private votes = 0;

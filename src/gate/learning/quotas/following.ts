@@ -15,7 +15,7 @@ import { isProbe, placeOf, stateOf } from "../state.js";
 import { afterStatement } from "./inference.js";
 import { countEndOf, countOf, limitOf, type QuotaModel, rateOf } from "./model.js";
 import { keepsRefusing, usableOf } from "./refill.js";
-import { HOLD_GROWTH, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { HOLD_GROWTH, NEARLY_FULL, RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
 import { isDoubted, isShut } from "./trial.js";
 import { heededMs, putsOffReset } from "./window.js";
 
@@ -63,10 +63,11 @@ function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean, sto
   const name = nameOf(stated);
   const isSpaced = learned?.limits.some((one) => isSpacing(one) && one.unit === unit) ?? false;
   const ofCall = { amount, waitedMs, wasHeld: call.heldBy === name, latencyMs, isRefused, stopMs };
-  // A limit of the gate that has the size of a key's quota most likely stands for it.
-  const ofSameSize = call.gateLimits.filter((one) => one.size === size && !stated.trusted);
+  // A limit of the gate that agrees with a key's window most likely stands for it.
+  const agrees = (one: Limit) => one.size === size && resetMs <= one.perMs + RESET_ROUNDING_MS;
+  const ofWholeGate = reset === "window" && !stated.trusted ? call.gateLimits.filter(agrees) : [];
   const isRateInUnit = (one: Limit) => one.unit === unit && one.kind !== "budget" && one.perMs > 0;
-  const ownLimits = [...scope.limits, ...ofSameSize].filter(isRateInUnit);
+  const ownLimits = [...scope.limits, ...ofWholeGate].filter(isRateInUnit);
   const ofGate = { isSpaced, ownLimits, isTrusted: stated.trusted === true };
   return { name, unit, size, remaining, resetMs, reset, ...place, ...ofCall, ...ofGate };
 }

@@ -12,10 +12,12 @@ import {
 import { FEW_CALLS } from "./cubic.js";
 
 export interface Callers {
-  /** More than a few calls wait in this worker, most likely of this scope, and would leave in another burst. */
+  /** More than a few calls with no key wait in this worker, and would leave in another burst. */
   hasBacklog: boolean;
-  /** The scope is a key, whose first refusals may yet prove to come of a shared limit, or of a burst that is now spaced. */
-  isInconclusive: boolean;
+  /** The key may well keep to the whole gate's rate, and enough calls wait to share the tries of a second burst. */
+  suspectsOutage: boolean;
+  /** The scope is the calls' own key, whose first refusals may yet prove to come of a shared limit. */
+  isKey: boolean;
 }
 
 /** Refusals further apart than this say nothing of a rate. */
@@ -38,14 +40,14 @@ export function isOutage(episode: Episode, { hasBacklog }: Callers): boolean {
 const outlastsEarlyTries = (episode: Episode) =>
   episode.pauseMs <= episode.shutMs / 2 && stopMsOf(episode) > EARLY_TRIES_MS;
 
-export function showsRate(episode: Episode, { hasBacklog, isInconclusive }: Callers): boolean {
+export function showsRate(episode: Episode, { hasBacklog, suspectsOutage, isKey }: Callers): boolean {
   const { isFirst, calls, refusals, runMs, pauses } = episode;
   if (acceptedIn(episode) === 0) return false;
   if (!isFirst && runMs < REPEAT_MS) return true;
   const isLight = !hasBacklog && runMs > LIGHT_GAP_MS * calls;
   if (isLight && (isFirst || !isLongStop(episode))) return false;
   // Only a long window that states no wait can cost a key's second burst its calls.
-  if (isFirst && isInconclusive) return outlastsEarlyTries(episode);
+  if (isFirst && isKey) return !suspectsOutage && outlastsEarlyTries(episode);
   // After so short a stop a wrong rate is soon outgrown, which costs less than a second burst.
   const isWorthTrying = hasBacklog && pauses > 0 && stopMsOf(episode) <= WAIT_ROUNDING_MS;
   return isWorthTrying || refusals > 1;

@@ -60,7 +60,7 @@ export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
 }
 
 /** The rate to space a key at if it has none of its own. It may be only a cap, so no search starts from it. */
-export function gateRate(gateLimits: readonly Limit[]): Limit | undefined {
+export function rateToSpaceAt(gateLimits: readonly Limit[]): Limit | undefined {
   const rates = gateLimits.filter((one) => isRate(one) && one.unit === "requests");
   return rates.some(isEven) ? undefined : rates.sort((a, b) => a.perMs - b.perMs)[0];
 }

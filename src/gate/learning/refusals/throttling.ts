@@ -22,7 +22,7 @@ import { lowGoodputOf } from "./goodput.js";
 import { safeRateAfter } from "./jitter.js";
 import { asMeasured, type Callers, isOutage, showsRate } from "./measuring.js";
 import { afterRecount, isOfRandomKind, judgeRefusal } from "./noise.js";
-import { confirmSpacing, gateRate, isSpacing, type StatedRate, spaceEvenly, statedRate } from "./spacing.js";
+import { confirmSpacing, isSpacing, type StatedRate, spaceEvenly, statedRate } from "./spacing.js";
 
 export interface Throttle extends Refusal, Callers {
   /** A quota that the gate counts down had run out, or an adaptive limit had just been raised. */
@@ -30,7 +30,8 @@ export interface Throttle extends Refusal, Callers {
   /** Whether this is the scope that searches for a rate. Two searches for one limit would each take the other for noise. */
   searches: boolean;
   relativeCost: Amounts;
-  gateLimits: readonly Limit[];
+  /** The rate of the whole gate, if the scope is a key that makes most of the calls. */
+  gateRate: Limit | undefined;
 }
 
 const RATE = "learned rate";
@@ -66,7 +67,7 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
   const { state, now, admitted } = draft;
   // A place means nothing once the rounds that it was counted in have expired, or been dropped by `resume`.
   const refusal = given.round > (state.episode?.round ?? 0) ? { ...given, ...placeOf(undefined) } : given;
-  const { statesWait } = refusal;
+  const { statesWait, gateRate } = refusal;
   draft.keepFor(MEMORY_MS);
   if (!refusal.searches) dropRate(draft);
   if (!hasRate(draft)) state.search = undefined;
@@ -102,6 +103,8 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
 
   state.episode = episode;
   if (episode.round !== last?.round) beginRound(draft, episode, refusal, isStated || !!state.search);
+  // A worker whose probe has just been granted sees no calls held.
+  const suspectsOutage = refusal.suspectsOutage || (!isNew && !!state.measuring?.suspectsOutage);
   state.measuring = undefined;
   // A rate helps in a race for a short quota. One that was measured across a long hold would only outlast the reset.
   const isRace = episode.refusals >= RACING_REFUSALS && stopMsOf(episode) <= USUAL_WINDOW_MS;
@@ -109,12 +112,10 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
 
   // Even spacing at the stated rate comes first, and then a search below it.
   if (isBurst && stated && !stated.isSpaced) spaceEvenly(draft, stated.limit);
-  const ofGate = stated ? undefined : gateRate(refusal.gateLimits);
-  if (ofGate && ofGate.size !== draft.limits.find(isSpacing)?.size) spaceEvenly(draft, ofGate);
+  if (!stated && gateRate && gateRate.size !== draft.limits.find(isSpacing)?.size) spaceEvenly(draft, gateRate);
   if (last || episode.pauses > 0) confirmSpacing(draft, scope, episode);
-  const { searches, hasBacklog } = refusal;
-  const isInconclusive = refusal.isInconclusive || ofGate !== undefined;
-  if (searches && !isBurst) state.measuring = { isStated, hasBacklog, isInconclusive };
+  const { searches, hasBacklog, isKey } = refusal;
+  if (searches && !isBurst) state.measuring = { isStated, hasBacklog, suspectsOutage, isKey };
   measure(draft, episode, stated && safeRateAfter(episode, stated.callsPerSecond, stated.limit.perMs));
 }
 
