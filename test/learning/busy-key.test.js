@@ -2,15 +2,17 @@
 // Slow: simulates minutes of traffic.
 import { createGate, leakyBucket, memoryStore } from "headgate";
 import { describe, expect, test } from "vitest";
-import { meansOf, perMinute, perSecond } from "./cells.js";
+import { meansOf, perMinute, perSecond, runsOf } from "./cells.js";
 import { advance, between, drive, sleep, useVirtualTime } from "./simulation.js";
 import { fixedWindow, rollingWindow } from "./upstreams.js";
 
 const key = "model";
 
 test("random refusals of one key start no second search for the whole gate", async () => {
-  const { used } = await meansOf(perSecond(20, "log", { key, randomShare: 0.2 }));
-  expect(used).toBeGreaterThan(0.85);
+  const slowed = new Set();
+  const onGate = (gate) => gate.on("learned", (event) => slowed.add(event.key));
+  await runsOf(perSecond(20, "log", { key, randomShare: 0.2, onGate }), 4);
+  expect([...slowed]).toEqual([key]);
 });
 
 test("a key's quota of the size of the gate's limit is left to that limit", async () => {
