@@ -47,40 +47,35 @@ describe("a key's spacing at the gate's limit", () => {
     await advance(3000);
   }
 
-  test("keeps later batches from being refused", async () => {
-    const gate = createGate({ limits: ["600/min"] });
-    const upstream = rollingWindow({ limit: 10, perMs: 1000, retryAfter: true });
-    const refusedAt = [];
-    const send = async (permit) => {
-      await sleep(30);
-      const feedback = upstream(performance.now());
-      if (feedback.throttled) refusedAt.push(performance.now());
-      await sleep(feedback.throttled ? 30 : 500);
-      permit.report(feedback);
-    };
-    for (let batch = 0; batch < 10; batch++) {
-      for (let sent = 0; sent < 60; sent++) void gate.run(send, { key, retries: 5, countFrom: "arrival" });
-      await advance(120_000);
-    }
-    expect(refusedAt.length).toBeGreaterThan(0);
-    expect(refusedAt.at(-1)).toBeLessThan(1000);
-  });
-
-  /** Keeps 50 callers of the key busy, and returns the times at which the upstream accepted and refused them. */
-  async function run(limit, upstream, ms) {
+  /** A function that calls the upstream with the key, and the times at which calls were accepted and refused. */
+  function clientOf(upstream) {
     const [accepted, refused] = [[], []];
-    const send = async (permit) => {
+    const work = async (permit) => {
       await sleep(between(15, 45));
       const feedback = upstream(performance.now());
       (feedback.throttled ? refused : accepted).push(performance.now());
       await sleep(feedback.throttled ? 30 : between(300, 900));
       permit.report(feedback);
     };
-    await drive({ callers: 50, limits: [limit], ms }, (gate) =>
-      gate.run(send, { key, retries: 5, countFrom: "arrival" }),
-    );
-    return { accepted, refused };
+    return { send: (gate) => gate.run(work, { key, retries: 5, countFrom: "arrival" }), accepted, refused };
   }
+
+  async function run(limit, upstream, ms) {
+    const client = clientOf(upstream);
+    await drive({ callers: 50, limits: [limit], ms }, client.send);
+    return client;
+  }
+
+  test("keeps later batches from being refused", async () => {
+    const gate = createGate({ limits: ["600/min"] });
+    const { send, refused } = clientOf(rollingWindow({ limit: 10, perMs: 1000, retryAfter: true }));
+    for (let batch = 0; batch < 10; batch++) {
+      for (let sent = 0; sent < 60; sent++) void send(gate);
+      await advance(120_000);
+    }
+    expect(refused.length).toBeGreaterThan(0);
+    expect(refused.at(-1)).toBeLessThan(1000);
+  });
 
   test.each([25_000, 40_000])("is back after an outage of %i ms in the first burst", async (ms) => {
     const { accepted } = await run("20/s", (now) => ({ throttled: now > 800 && now < 800 + ms }), 120_000);

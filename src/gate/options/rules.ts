@@ -109,7 +109,7 @@ export function upstreamScope(
   route: Route,
   { upstreamPerKey = route.upstreamPerKey || true }: ResolvedCallOptions,
 ): Scope {
-  const id = scopeIdFor(route.key, upstreamPerKey) ?? WHOLE_GATE;
+  const id = upstreamPerKey === true ? route.id : (scopeIdFor(route.key, upstreamPerKey) ?? WHOLE_GATE);
   return route.scopes.find((scope) => scope.id === id) as Scope;
 }
 
