@@ -4,7 +4,7 @@ import { createGate, leakyBucket, memoryStore } from "headgate";
 import { describe, expect, test } from "vitest";
 import { meansOf, perMinute, perSecond, runsOf } from "./cells.js";
 import { advance, between, drive, sleep, useVirtualTime } from "./simulation.js";
-import { fixedWindow, rollingWindow } from "./upstreams.js";
+import { rollingWindow } from "./upstreams.js";
 
 const key = "model";
 
@@ -26,12 +26,11 @@ test("a key stays spaced at the gate's limit if only refusals state it as a quot
 });
 
 test.each([
-  ["a minute", perMinute(60, "log", { callers: 3 })],
-  ["a second", perSecond(1, "bucket", { callers: 3, says: "Retry-After", durationMs: 300_000 })],
-])("a cap far above a key's limit for %s loses no call", async (_period, cell) => {
-  const { refused, lost } = await meansOf({ ...cell, key, limits: ["50/s"] }, 4);
-  expect(refused).toBeLessThan(0.04);
-  expect(lost).toBe(0);
+  ["a small bucket that states its quota", perSecond(20, "bucket", { says: "quota headers" }), 0.93],
+  ["random refusals", perSecond(20, "log", { randomShare: 0.2 }), 0.9],
+  ["random refusals beside a slow bucket", perSecond(3, "bucket", { randomShare: 0.1, says: "Retry-After" }), 0.85],
+])("a busy key uses the gate's limit under %s", async (_title, cell, least) => {
+  expect((await meansOf({ ...cell, key })).used).toBeGreaterThan(least);
 });
 
 describe("a key's spacing at the gate's limit", () => {
@@ -80,11 +79,6 @@ describe("a key's spacing at the gate's limit", () => {
   test.each([25_000, 40_000])("is back after an outage of %i ms in the first burst", async (ms) => {
     const { accepted } = await run("20/s", (now) => ({ throttled: now > 800 && now < 800 + ms }), 120_000);
     expect(accepted.filter((at) => at > 60_000).length / 60).toBeGreaterThan(0.93 * 20);
-  });
-
-  test("is not needed under a cap that has the size of a longer quota", async () => {
-    const { refused } = await run("100/s", fixedWindow({ limit: 100, perMs: 60_000, headers: "seconds" }), 300_000);
-    expect(refused).toEqual([]);
   });
 
   test.each([

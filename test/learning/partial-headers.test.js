@@ -114,3 +114,10 @@ test("an hourly remainder with no reset is counted down to its end", async () =>
   const cell = { limit: 1000, perMs: 3_600_000, enforcement: "fixed", says, told: 0, callers: 400 };
   await expectRun({ ...cell, replyMs: QUICK, durationMs: 7_200_000 }, 1, 0.005);
 });
+
+test("a search does not keep the rates that it tried while a count kept calls within the quota", async () => {
+  const cell = { limit: 100, perMs: 10_000, enforcement: "log", told: 0, says: "a quota with no reset" };
+  const { used, refused } = await meansOf({ ...cell, callers: 100, durationMs: 300_000 });
+  expect(used).toBeGreaterThan(0.85);
+  expect(refused).toBeLessThan(0.02);
+});

@@ -338,9 +338,9 @@ describe("under load", () => {
     expect(refusedShare(arrivals)).toBeLessThan(0.05);
   });
 
-  test("a short outage in a key's first burst leaves no rate behind", async () => {
+  test.each(["a", undefined])("a short outage in the first burst of the key %s leaves no rate behind", async (key) => {
     const upstream = (now) => ({ throttled: now > 1500 && now < 16_500 });
-    const arrivals = await run({ callers: 2, keyOf: () => "a", upstream, ms: 60_000 });
+    const arrivals = await run({ callers: 2, keyOf: () => key, upstream, ms: 60_000 });
     expect(arrivals.filter(({ at }) => at > 30_000).length / 2).toBeGreaterThan((0.9 * 30_000) / 110);
   });
 

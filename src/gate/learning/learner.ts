@@ -1,6 +1,6 @@
 import { monotonicNow } from "../../common/clock.js";
 import type { Amounts } from "../../limits/limit.js";
-import { type Ask, type Reply, type Scope, WHOLE_GATE } from "../../stores/contract.js";
+import { type Reply, type Scope, WHOLE_GATE } from "../../stores/contract.js";
 import type { Events } from "../events.js";
 import type { ResolvedCallOptions } from "../options/call-options.js";
 import { LONGEST_PAUSE_MS } from "../options/feedback.js";
@@ -15,19 +15,19 @@ import { Majority } from "./keys/majority.js";
 import { Widening } from "./keys/widening.js";
 import { Proposals } from "./proposals.js";
 import { followQuotas, type QuotaReading } from "./quotas/following.js";
-import { isRecent } from "./refusals/backoff.js";
+import { isConfirmed, isRecent, stopMsOf } from "./refusals/backoff.js";
 import { MeanCosts } from "./refusals/costs.js";
 import { afterProgress } from "./refusals/cubic.js";
 import { FirstRuns, isFirstRun } from "./refusals/first-runs.js";
 import { Refunds } from "./refusals/refunds.js";
-import { dropOutdatedSpacing, isSpacingOutdated, keepSpacing, rateToSpaceAt } from "./refusals/spacing.js";
+import { dropOutdatedSpacing, isSpacingOutdated, keepSpacing, limitsOfBusyKey } from "./refusals/spacing.js";
 import { addFirstRun, stepRate, type Throttle, throttle } from "./refusals/throttling.js";
 import type { ReportedCall } from "./reported-call.js";
 import { awaitsProbe, placeOf, stateOf } from "./state.js";
 import { TransitEstimator } from "./transit-estimator.js";
 
 /** What a permit knows when its call reports, or ends without a report. */
-export interface CallResult extends Omit<ReportedCall, "scope" | "gateLimits" | "cost" | "latencyMs"> {
+export interface CallResult extends Omit<ReportedCall, "scope" | "isBusyKey" | "statedLimits" | "cost" | "latencyMs"> {
   options: ResolvedCallOptions;
   feedback: Required<Feedback> | undefined;
   /** False for a call's later reports. */
@@ -55,11 +55,11 @@ export class Learner {
   private readonly firstRuns = new FirstRuns();
   private readonly meanCosts = new MeanCosts();
   private readonly majority = new Majority();
-  private hasBacklog = false;
 
   constructor(
     private readonly outbox: Outbox,
     private readonly clock: StoreClock,
+    private readonly queue: { readonly size: number },
     events: Events,
   ) {
     this.proposals = new Proposals(outbox, clock, events);
@@ -102,9 +102,22 @@ export class Learner {
     // Most calls teach nothing: nothing is being learned, and the upstream names no limit.
     if (route.isAdaptive || grant.learned || feedback?.throttled || feedback?.quotas.length) {
       const scope = upstreamScope(route, options);
-      const gateLimits = scope.id !== WHOLE_GATE && this.majority.is(scope.id) ? gateLimitsOf(route.scopes) : [];
+      const isBusyKey = scope.id !== WHOLE_GATE && this.majority.is(scope.id);
+      const statedLimits = isBusyKey ? limitsOfBusyKey(scope.limits, gateLimitsOf(route.scopes)) : scope.limits;
       const { cost } = options;
-      const call = { route, scope, gateLimits, cost, grant, charges, hasFailed, waitedMs, heldBy, latencyMs };
+      const call = {
+        route,
+        scope,
+        isBusyKey,
+        statedLimits,
+        cost,
+        grant,
+        charges,
+        hasFailed,
+        waitedMs,
+        heldBy,
+        latencyMs,
+      };
       const reading = feedback && followQuotas(call, feedback, this.proposals, this.outbox);
       if (reading && feedback.throttled) this.refused(call, feedback, reading, options.upstreamPerKey === undefined);
       else this.concurrency.count(call, false);
@@ -121,12 +134,15 @@ export class Learner {
     return scopes.slice(1).some((scope) => awaitsProbe(this.proposals.known(scope, grant)));
   }
 
-  review(reply: Reply, asks: readonly Ask[]): void {
+  /** How long ago a stop of the route began, if probes have confirmed it and none is known to have ended it. */
+  stoppedForMs({ scopes }: Route): number | undefined {
+    const { episode } = stateOf(scopes.map((scope) => this.proposals.lastKnown(scope)).find(awaitsProbe));
+    return episode && isConfirmed(episode) ? this.clock.now() - episode.reopensAt + stopMsOf(episode) : undefined;
+  }
+
+  review(reply: Reply): void {
     this.concurrency.review(reply);
     this.proposals.review(reply);
-    const { answers } = reply;
-    if (answers.length > 0)
-      this.hasBacklog = asks.some(({ count, behind }, index) => answers[index]?.hold && count + behind > FEW_WAITING);
     for (const [scopeId, learned] of reply.learned ?? []) {
       const run = isRecent(stateOf(learned).episode, reply.now) && this.firstRuns.take(scopeId, monotonicNow());
       if (run) this.proposals.add(run.scope, reply, (draft) => addFirstRun(draft, run));
@@ -152,19 +168,17 @@ export class Learner {
 
   private throttleIn(scope: Scope, call: ReportedCall, { waitMs }: Required<Feedback>): Throttle {
     const { grant, latencyMs, cost } = call;
-    const gateRate = scope === call.scope ? rateToSpaceAt(call.gateLimits) : undefined;
-    const isAmongOthers = (scope.id === WHOLE_GATE || gateRate !== undefined) && this.transit.spellCalls > 2;
-    const hasBacklog = this.hasBacklog && call.scope.id === WHOLE_GATE;
+    const isOwn = scope === call.scope;
+    const hasMostCalls = scope.id === WHOLE_GATE || (isOwn && call.isBusyKey);
     return {
       ...placeOf(grant.learned?.get(scope.id)),
       waitMs: null,
       statesWait: waitMs !== null,
-      isAmongOthers,
-      isAcrossKeys: scope !== call.scope,
-      hasBacklog,
-      isKey: scope === call.scope && scope.id !== WHOLE_GATE,
-      gateRate,
-      suspectsOutage: this.hasBacklog && gateRate !== undefined,
+      isAmongOthers: hasMostCalls && this.transit.spellCalls > 2,
+      isAcrossKeys: !isOwn,
+      hasBacklog: isOwn && hasMostCalls && this.queue.size > FEW_WAITING,
+      isKey: isOwn && scope.id !== WHOLE_GATE,
+      statedLimits: isOwn ? call.statedLimits : scope.limits,
       latencyMs,
       relativeCost: this.meanCosts.relative(scope.id, cost),
       isExplained: false,

@@ -8,8 +8,10 @@ export interface ReportedCall {
   route: Route;
   /** The scope that the upstream is taken to limit as one. */
   scope: Scope;
-  /** The limits of the whole gate, if that scope is a key which makes most of the calls. */
-  gateLimits: readonly Limit[];
+  /** That scope is a key which makes most of the calls, so it learns as the whole gate would. */
+  isBusyKey: boolean;
+  /** The scope's limits, and for a busy key the whole gate's too. */
+  statedLimits: readonly Limit[];
   cost: Amounts;
   grant: Grant;
   charges: Charges;

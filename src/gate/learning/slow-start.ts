@@ -2,6 +2,7 @@
 
 import type { LimitDefinition } from "../../limits/define.js";
 import { type Limit, PER_CALL } from "../../limits/limit.js";
+import type { Episode } from "./refusals/backoff.js";
 
 /** The longest to wait for a reply before a call is taken to have been accepted. */
 export const PROBE_MS = 2000;
@@ -9,6 +10,8 @@ export const PROBE_MS = 2000;
 export const REFUSAL_MS = { near: 120, far: 300 };
 /** A ramp that doubles at least once per `PROBE_MS` is past mattering by then. */
 export const RAMP_MS = 10 * PROBE_MS;
+/** The longer an upstream has been shut, the likelier a probe is to be refused, so a slow refusal is worth a longer wait. */
+const SLOW_PROBE = { ofShut: 3, longestMs: RAMP_MS / 2 };
 /** A limit with a shorter period is met again so soon that one refused burst is a small share of the calls. */
 const LONG_PERIOD_MS = 2000;
 
@@ -56,7 +59,8 @@ export function stepsFor(definitions: readonly LimitDefinition[]): Limit[] {
  * After a pause, calls go out 1, 2, 4, 8 at a time, or if they are spaced anyway, only the first goes alone.
  * A name of its own makes each ramp start afresh.
  */
-export function rampAfterPause(round: number, refusalMs: number, isSpaced: boolean): Limit {
-  const transitMs = Math.min(Math.max(REFUSAL_MS.near, 2 * refusalMs), PROBE_MS);
+export function rampAfterPause({ round, shutMs }: Episode, refusalMs: number, isSpaced: boolean): Limit {
+  const longestMs = Math.min(Math.max(PROBE_MS, SLOW_PROBE.ofShut * shutMs), SLOW_PROBE.longestMs);
+  const transitMs = Math.min(Math.max(REFUSAL_MS.near, 2 * refusalMs), longestMs);
   return { ...RAMP, name: `ramp-up ${round}`, size: isSpaced ? ALL : 1, transitMs };
 }

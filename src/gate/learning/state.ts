@@ -17,6 +17,8 @@ export interface LearnerState {
   /** Set if the episode may give a rate. */
   measuring?: (Callers & { isStated: boolean }) | undefined;
   search?: RateSearch | undefined;
+  /** A limit of this many calls a second or more is only a cap. */
+  disprovedRate?: number | undefined;
   noise?: Noise;
   costEvidence?: Amounts;
   quotas?: QuotaModel[];
@@ -32,7 +34,7 @@ export interface LearnerState {
 }
 
 /** Raised when a state changes its shape. What another version stored is then learned again, while its limits run out. */
-const VERSION = 17;
+const VERSION = 18;
 const BLANK: LearnerState = {};
 
 // Every reply to a gate that has learned something reads the state, which seldom changes.

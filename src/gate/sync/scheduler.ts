@@ -61,7 +61,7 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
     this.client = new StoreClient(gate, store, this, events);
     this.shortcut = this.client.session.shortcut;
     this.outbox = new Outbox(this, store.isShared);
-    this.learner = new Learner(this.outbox, this.clock, events);
+    this.learner = new Learner(this.outbox, this.clock, this.room.queue, events);
     this.answers = new Answers(gate, this.room, this.outbox, (call, route, grant) => {
       if (call.options.isRemote) this.learner.sent(route, call.options, grant, monotonicNow());
       if (grant.learned) this.learner.started(route, grant, call.options.cost);
@@ -269,7 +269,7 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
   }
 
   private apply(reply: Reply, repeatedAt?: number): void {
-    const { request, groups, batch, sentAt, woken } = this.pending as PendingRequest;
+    const { groups, batch, sentAt, woken } = this.pending as PendingRequest;
     const receivedAt = monotonicNow();
     const freshUntil = this.clock.observe(reply.now, sentAt, receivedAt, repeatedAt);
     if (this.isShared) {
@@ -279,7 +279,7 @@ export class Scheduler implements StoreClientHost, OutboxHost, RoomHost {
     }
     this.wakeups.review(reply, receivedAt);
     batch.deliver(reply);
-    this.learner.review(reply, request.asks);
+    this.learner.review(reply);
     const decided = this.answers.apply(groups, reply, receivedAt, this.isShared ? freshUntil : FOREVER);
     this.batchSize = Math.min(Math.max(2 * decided, SMALLEST_BATCH), LARGEST_BATCH);
     this.pending = undefined;

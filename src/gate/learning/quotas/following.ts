@@ -9,13 +9,13 @@ import type { Draft } from "../draft.js";
 import type { Proposals } from "../proposals.js";
 import { stopMsOf } from "../refusals/backoff.js";
 import { isSpacing } from "../refusals/spacing.js";
-import { dropRate, hurryFrom } from "../refusals/throttling.js";
+import { dropRate, hurryFrom, undoProbe } from "../refusals/throttling.js";
 import type { ReportedCall } from "../reported-call.js";
 import { isProbe, placeOf, stateOf } from "../state.js";
 import { afterStatement } from "./inference.js";
 import { countEndOf, countOf, limitOf, type QuotaModel, rateOf } from "./model.js";
 import { keepsRefusing, usableOf } from "./refill.js";
-import { HOLD_GROWTH, NEARLY_FULL, RESET_ROUNDING_MS, type Statement, USUAL_RESET_MS } from "./statement.js";
+import { HOLD_GROWTH, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
 import { isDoubted, isShut } from "./trial.js";
 import { heededMs, putsOffReset } from "./window.js";
 
@@ -50,7 +50,11 @@ function confirmedHoldMs(call: ReportedCall, models: QuotaModel[], waitMs: numbe
   return shut && Math.max(waitMs, Math.min(shut.endsAt - now, believedMs(false, stopMs)));
 }
 
-function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean, stopMs: number): Statement | undefined {
+function statementOf(
+  call: ReportedCall,
+  stated: Stated,
+  reply: Pick<Statement, "isRefused" | "waitMs" | "stopMs">,
+): Statement | undefined {
   const { unit, remaining, limit, refills } = stated;
   const [amount, size] = [call.cost[unit], limit ?? 0];
   const resetMs = stated.resetMs ?? UNSTATED_RESET_MS;
@@ -62,12 +66,8 @@ function statementOf(call: ReportedCall, stated: Stated, isRefused: boolean, sto
   const place = { grantedAt: grant.now, ...placeOf(learned) };
   const name = nameOf(stated);
   const isSpaced = learned?.limits.some((one) => isSpacing(one) && one.unit === unit) ?? false;
-  const ofCall = { amount, waitedMs, wasHeld: call.heldBy === name, latencyMs, isRefused, stopMs };
-  // A limit of the gate that agrees with a key's window most likely stands for it.
-  const agrees = (one: Limit) => one.size === size && resetMs <= one.perMs + RESET_ROUNDING_MS;
-  const ofWholeGate = reset === "window" && !stated.trusted ? call.gateLimits.filter(agrees) : [];
-  const isRateInUnit = (one: Limit) => one.unit === unit && one.kind !== "budget" && one.perMs > 0;
-  const ownLimits = [...scope.limits, ...ofWholeGate].filter(isRateInUnit);
+  const ofCall = { amount, waitedMs, wasHeld: call.heldBy === name, latencyMs, ...reply };
+  const ownLimits = call.statedLimits.filter((one) => one.unit === unit && one.kind !== "budget" && one.perMs > 0);
   const ofGate = { isSpaced, ownLimits, isTrusted: stated.trusted === true };
   return { name, unit, size, remaining, resetMs, reset, ...place, ...ofCall, ...ofGate };
 }
@@ -86,6 +86,7 @@ function adopt(draft: Draft, statement: Statement): void {
   const [count, limit, rate] = [countOf(model, ownLimits, now), limitOf(model), rateOf(model)];
   // The search takes over from the window's rate, or the calls that it held would leave in a burst.
   if (model.method === "search" && known && limitOf(known)) hurryFrom(draft, rate / amount);
+  if (model.method === "search" && known?.method === "count") undoProbe(draft);
   // A rate that was measured across a wait is as doubtful as that wait.
   if (known && !isDoubted(known) && isDoubted(model)) dropRate(draft);
   const isReplaced = (one: Limit) => one.name === name && one.kind !== limit?.kind && one.kind !== count?.kind;
@@ -132,8 +133,9 @@ export function followQuotas(
   const source = feedback.quotas.find(({ impliesWait }) => impliesWait);
   let { waitMs } = feedback;
   if (waitMs && source) waitMs = Math.min(waitMs, believedMs(source.trusted, stopMs));
+  const reply = { isRefused: feedback.throttled, waitMs: source ? 0 : (feedback.waitMs ?? 0), stopMs };
   for (const stated of quotas) {
-    const statement = statementOf(call, stated, feedback.throttled, stopMs);
+    const statement = statementOf(call, stated, reply);
     if (!statement) continue;
     const { name, size, remaining, amount } = statement;
     const known = models.find((one) => one.name === name);

@@ -25,6 +25,8 @@ export interface Statement extends Place {
   isSpaced: boolean;
   latencyMs: number;
   isRefused: boolean;
+  /** The wait that the reply states outright, or 0. */
+  waitMs: number;
   /** The stop that the call probed, or 0. */
   stopMs: number;
   /** A preset knows the vendor's word to be good. */

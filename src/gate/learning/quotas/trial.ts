@@ -57,7 +57,7 @@ function watchReset(model: QuotaModel, stated: Statement, now: number): QuotaMod
   return isTelling && !model.wasEarly ? { ...model, baseline: { ...placeAt(stated, now), spare, until } } : model;
 }
 
-/** A doubt makes calls wait only a second for an empty quota. It then comes back early again, or refuses them twice. */
+/** A doubt makes calls wait only a second for an empty quota. It then comes back early again, or refuses them twice or with a long wait. */
 export function checkResets(before: QuotaModel, stated: Statement, now: number): QuotaModel {
   const { size, resetMs, ownLimits } = stated;
   const isCleared = now < (before.clearedUntil ?? 0);
@@ -65,7 +65,7 @@ export function checkResets(before: QuotaModel, stated: Statement, now: number):
   const model = watchReset(before, stated, now);
   const afresh = { method: "count", since: now, wasEarly: false, baseline: undefined } as const;
   if (isDoubted(model)) {
-    if (!isOverdraft(stated) || stated.stopMs < DOUBT.periodMs) return model;
+    if (!isOverdraft(stated) || (stated.stopMs < DOUBT.periodMs && stated.waitMs <= SHORT_MS)) return model;
     const periodMs = likelyPeriodMs(model.longestReset.ms);
     return { ...model, ...afresh, periodMs, clearedUntil: now + DOUBT.clearedMs };
   }

@@ -1,6 +1,6 @@
 // Exponential backoff: which refusals belong together, and how long a scope pauses while the upstream refuses.
 
-import { firstProvenRate, provenRateAfter, type Run } from "./goodput.js";
+import { firstProvenRate, lowGoodputOf, provenRateAfter, type Run } from "./goodput.js";
 import { jitterAfter } from "./jitter.js";
 
 export interface Refusal {
@@ -46,6 +46,13 @@ export interface Episode {
   jitterMs: number;
   /** The rate that the upstream had proved to accept before its run. */
   provenRate: number;
+  /** The best goodput of any run before its own, and whether one was open for a usual window, however light its use. */
+  bestGoodput: number;
+  followsLongRun: boolean;
+  /** How long the upstream had been open, idle time included. */
+  openMs: number;
+  /** The run of the episode before, if that was recent and a real stop ended it. */
+  stoppedRunBefore?: Run | undefined;
   /** Refusals since its latest reaction that keys were taken to account for. They call for none, but were not accepted. */
   excused: number;
   /** How long the run lasted, how long the upstream was then seen to stay shut, and the latest pause. */
@@ -80,6 +87,16 @@ export const runOf = (episode: Episode): Run => ({
   accepted: acceptedIn(episode),
   ms: episode.runMs + stopMsOf(episode),
 });
+/** Whether probes have found the upstream shut too often for strays. */
+export const isConfirmed = ({ pauses }: Episode) => pauses > 2;
+
+/** The run, unless strays may have ended it. They come alone, and leave the upstream open for most of the time. */
+export function stoppedRunOf(episode: Episode): Run | undefined {
+  const { refusals, openMs, runMs } = episode;
+  const isMostlyShut = Math.max(openMs, runMs) < stopMsOf(episode) && (refusals > 1 || !isLongStop(episode));
+  return isConfirmed(episode) || isMostlyShut ? runOf(episode) : undefined;
+}
+
 export const isRecent = (episode: Episode | undefined, now: number) =>
   episode !== undefined && now - episode.reopensAt <= USUAL_WINDOW_MS;
 export const isLongStop = (episode: Episode) => stopMsOf(episode) > LONG_STOP_MS;
@@ -110,6 +127,13 @@ export function isOver(episode: Episode, refusal: Refusal): boolean {
   return acceptedSince(episode, refusal) > (episode.mayTrickle ? 1 : 0);
 }
 
+/** Errs low, so that no burst passes for it. Where a first run's calls have no count, the proven rate stands in. */
+function sustainedGoodputOf(episode: Episode): number {
+  const accepted = acceptedIn(episode);
+  if (episode.isFirst && accepted === 0) return episode.provenRate;
+  return lowGoodputOf({ accepted, ms: episode.runMs + Math.min(stopMsOf(episode), USUAL_WINDOW_MS) }, LONG_STOP_MS);
+}
+
 /** One refusal among accepted calls pauses nothing, unless it states a wait. */
 export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffic: Traffic): Episode {
   const { sequence, latencyMs, statesWait, waitMs } = refusal;
@@ -132,6 +156,10 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
     provenRate: isFirst
       ? firstProvenRate(traffic.statedRate)
       : provenRateAfter(last.provenRate, runOf(last), last.runMs),
+    bestGoodput: isFirst ? 0 : Math.max(last.bestGoodput, sustainedGoodputOf(last)),
+    followsLongRun: !isFirst && (last.followsLongRun || !!last.endsLongRun || last.openMs > USUAL_WINDOW_MS),
+    openMs: isFirst ? 0 : now - last.reopensAt,
+    stoppedRunBefore: isFirst ? undefined : stoppedRunOf(last),
     excused: 0,
     runMs,
   };

@@ -17,7 +17,7 @@ export interface RateSearch {
   probeMs: number;
   /** A stated rate, less what jitter takes of it. The curve's first calls stay under this. */
   safeRate?: number;
-  /** The plateau is only a first guess, and calls are waiting. */
+  /** The plateau is only a first guess, calls are waiting, and refusals come back quickly. */
   isHurried?: boolean;
   /** The longest recent stop, which hints at the upstream's window. */
   stopMs: number;

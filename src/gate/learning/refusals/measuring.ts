@@ -1,4 +1,4 @@
-// Whether an episode shows a rate, when nothing spaced its calls.
+// Whether an episode shows a rate, when nothing that the upstream keeps to spaced its calls.
 
 import {
   acceptedIn,
@@ -6,16 +6,16 @@ import {
   isLongStop,
   isRepeatedWait,
   stopMsOf,
+  stoppedRunOf,
   USUAL_WINDOW_MS,
   WAIT_ROUNDING_MS,
 } from "./backoff.js";
-import { FEW_CALLS } from "./cubic.js";
+import { believedRate, FEW_CALLS, type RateSearch } from "./cubic.js";
+import type { Run } from "./goodput.js";
 
 export interface Callers {
-  /** More than a few calls with no key wait in this worker, and would leave in another burst. */
+  /** The scope has most of the calls, and more than a few wait in this worker and would leave in another burst. */
   hasBacklog: boolean;
-  /** The key may well keep to the whole gate's rate, and enough calls wait to share the tries of a second burst. */
-  suspectsOutage: boolean;
   /** The scope is the calls' own key, whose first refusals may yet prove to come of a shared limit. */
   isKey: boolean;
 }
@@ -28,6 +28,8 @@ const CALLS_BEFORE_OUTAGE = 2;
 const LIGHT_GAP_MS = 500;
 /** By this time a refused call is waiting for its last try. */
 const EARLY_TRIES_MS = 20_000;
+/** A goodput is far under a pace at this share of it, even if the upstream had room for these calls more. */
+export const FAR_UNDER = { share: 0.25, calls: 2 };
 
 export function isOutage(episode: Episode, { hasBacklog }: Callers): boolean {
   // An upstream that reopens after each stated wait has a low limit.
@@ -36,18 +38,33 @@ export function isOutage(episode: Episode, { hasBacklog }: Callers): boolean {
   return isLongStop(episode) && acceptedIn(episode) <= fewCalls;
 }
 
+/** One stop may be an outage. Two in a row that leave the goodput far under a pace disprove it, unless it has once held. */
+export function disprovesPace(episode: Episode, pace: RateSearch, callers: Callers): boolean {
+  const farUnder = FAR_UNDER.share * believedRate(pace);
+  const isFarUnder = (run: Run | undefined) => !!run && ((run.accepted + FAR_UNDER.calls) * 1000) / run.ms < farUnder;
+  // A long wait that is always the same may be a penalty, which says nothing of the rate.
+  if (episode.followsLongRun || isOutage(episode, callers) || (isRepeatedWait(episode) && isLongStop(episode)))
+    return false;
+  return episode.bestGoodput < farUnder && isFarUnder(episode.stoppedRunBefore) && isFarUnder(stoppedRunOf(episode));
+}
+
 /** Whether a stop that stated no wait has outlasted a call's early tries. Pauses that the gate chose are half the stop at most. */
 const outlastsEarlyTries = (episode: Episode) =>
   episode.pauseMs <= episode.shutMs / 2 && stopMsOf(episode) > EARLY_TRIES_MS;
 
-export function showsRate(episode: Episode, { hasBacklog, suspectsOutage, isKey }: Callers): boolean {
-  const { isFirst, calls, refusals, runMs, pauses } = episode;
+/** Whether a second burst into the stop would cost a key's few callers their calls. */
+export const endangersCalls = (episode: Episode, { isKey, hasBacklog }: Callers) =>
+  episode.isFirst && isKey && !hasBacklog && outlastsEarlyTries(episode);
+
+export function showsRate(episode: Episode, { hasBacklog, isKey }: Callers): boolean {
+  const { isFirst, calls, refusals, runMs, pauses, statesWait } = episode;
   if (acceptedIn(episode) === 0) return false;
   if (!isFirst && runMs < REPEAT_MS) return true;
   const isLight = !hasBacklog && runMs > LIGHT_GAP_MS * calls;
   if (isLight && (isFirst || !isLongStop(episode))) return false;
-  // Only a long window that states no wait can cost a key's second burst its calls.
-  if (isFirst && isKey) return !suspectsOutage && outlastsEarlyTries(episode);
+  // A first stop may be an outage or a key's ban, and a second burst tells at little cost.
+  const mayBeBan = isKey && statesWait && stopMsOf(episode) > WAIT_ROUNDING_MS;
+  if (isFirst && (mayBeBan || (!hasBacklog && (isKey || !statesWait)))) return outlastsEarlyTries(episode);
   // After so short a stop a wrong rate is soon outgrown, which costs less than a second burst.
   const isWorthTrying = hasBacklog && pauses > 0 && stopMsOf(episode) <= WAIT_ROUNDING_MS;
   return isWorthTrying || refusals > 1;

@@ -7,6 +7,7 @@ import type { Draft } from "../draft.js";
 import type { LearnerState } from "../state.js";
 import type { Episode } from "./backoff.js";
 import { limitedUnits } from "./costs.js";
+import { FAR_UNDER } from "./measuring.js";
 
 export interface StatedRate {
   limit: Limit;
@@ -31,23 +32,37 @@ const isRate = (one: Limit) =>
   !isSpacing(one) && one.unit !== PER_CALL && !isLeased(one) && one.perMs > 0 && one.perMs <= LONGEST_PERIOD_MS;
 const isEven = (limit: Limit) => limit.kind === "bucket" && limit.burst <= evenSpacing(limit).burst;
 
+const perSecond = ({ size, perMs }: Limit) => (size * 1000) / perMs;
+
+const isCapOver = (one: Limit, quota: Limit) =>
+  isRate(quota) &&
+  quota.unit === one.unit &&
+  quota.perMs > one.perMs &&
+  perSecond(quota) < FAR_UNDER.share * perSecond(one);
+
 function isFaster(one: Limit, other: Limit): boolean {
   const most = one.size === other.size ? SAME_RATE.ofSameSize : SAME_RATE.ofAnotherSize;
   return one.unit === other.unit && one.size * other.perMs > most * other.size * one.perMs;
 }
 
 /** The stated rate whose burst is most likely to have been too large: in a unit that refusals point to, or else in requests, and the shortest. */
-export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
+export function statedRate(scope: Scope, statedLimits: readonly Limit[], draft: Draft): StatedRate | undefined {
   const limited = limitedUnits(draft.state.costEvidence);
   const tier = ({ unit }: Limit) => (limited.includes(unit) ? 0 : unit === "requests" ? 1 : 2);
   // A bucket of points or tokens that replies state takes refunds, which even spacing has no room for.
   const takesRefunds = ({ kind, unit }: Limit) => kind === "bucket" && unit !== "requests";
   // A quota of the size of one of the gate's limits is that limit, whose period the user knows better than the replies show it.
-  const isOwn = (one: Limit) => scope.limits.some((own) => isRate(own) && own.size === one.size && isFaster(one, own));
+  const isOwn = (one: Limit) => statedLimits.some((own) => isRate(own) && own.size === one.size && isFaster(one, own));
   const learned = draft.limits.filter((one) => !takesRefunds(one) && !isOwn(one));
-  const rates = [...scope.limits, ...learned].filter((one) => isRate(one) && one.unit !== draft.state.refundedUnit);
+  const { disprovedRate = Number.POSITIVE_INFINITY, refundedUnit } = draft.state;
+  const isDisproved = (one: Limit) => one.unit === "requests" && perSecond(one) >= disprovedRate;
+  // A limit that a key takes from the whole gate gives way to a quota of the key's own.
+  const givesWay = (one: Limit) => !scope.limits.includes(one) && learned.some((quota) => isCapOver(one, quota));
+  const rates = [...statedLimits.filter((one) => !givesWay(one)), ...learned].filter(
+    (one) => isRate(one) && one.unit !== refundedUnit && !isDisproved(one),
+  );
   const [first] = rates.sort((a, b) => tier(a) - tier(b) || a.perMs - b.perMs);
-  // Spacing at another rate, such as the whole gate's, says nothing of what the upstream takes in this scope.
+  // Spacing at a rate that is no longer stated says nothing of what the upstream takes in this scope.
   const sizes = [...rates, ...(draft.state.quotas ?? [])].map(({ size }) => size);
   const spacing = draft.limits.find((one) => isSpacing(one) && sizes.includes(one.size));
   // The quota that it was taken from may since have proved to have a longer period.
@@ -55,14 +70,8 @@ export function statedRate(scope: Scope, draft: Draft): StatedRate | undefined {
   const isInOtherUnit = first && first.unit !== spacing?.unit;
   const limit = spacing && !isTooFast && !isInOtherUnit ? spacing : first;
   if (!limit) return undefined;
-  const callsPerSecond = limit.unit === "requests" ? (limit.size * 1000) / limit.perMs : undefined;
+  const callsPerSecond = limit.unit === "requests" ? perSecond(limit) : undefined;
   return { limit, isSpaced: isEven(limit), callsPerSecond };
-}
-
-/** The rate to space a key at if it has none of its own. It may be only a cap, so no search starts from it. */
-export function rateToSpaceAt(gateLimits: readonly Limit[]): Limit | undefined {
-  const rates = gateLimits.filter((one) => isRate(one) && one.unit === "requests");
-  return rates.some(isEven) ? undefined : rates.sort((a, b) => a.perMs - b.perMs)[0];
 }
 
 /** Whether the rate that calls are spaced at has been raised, or was that of a quota which replies have not stated for a while. */
@@ -89,6 +98,11 @@ export function dropOutdatedSpacing(draft: Draft, scope: Scope, gateLimits: read
   if (!isSpacingOutdated(scope, gateLimits, draft.limits, draft.state, draft.now)) return;
   draft.lift(isSpacing);
   draft.keepFor(0);
+}
+
+/** A busy key's own limits, and the whole gate's in each unit that it has no rate in. */
+export function limitsOfBusyKey(own: readonly Limit[], ofGate: readonly Limit[]): Limit[] {
+  return [...own, ...ofGate.filter(({ unit }) => !own.some((one) => isRate(one) && one.unit === unit))];
 }
 
 export function spaceEvenly(draft: Draft, limit: Limit): void {

@@ -4,7 +4,7 @@ import { type Amounts, type Limit, PER_CALL } from "../../../limits/limit.js";
 import { evenSpacing } from "../../../limits/transit.js";
 import type { Learned, Scope } from "../../../stores/contract.js";
 import type { Draft } from "../draft.js";
-import { RAMP_MS, rampAfterPause } from "../slow-start.js";
+import { RAMP_MS, REFUSAL_MS, rampAfterPause } from "../slow-start.js";
 import { type LearnerState, placeOf, stateOf } from "../state.js";
 import {
   beginEpisode,
@@ -20,7 +20,7 @@ import { afterEpisode, afterProgress, believedRate, keptUnder, type RateSearch, 
 import type { FirstRun } from "./first-runs.js";
 import { lowGoodputOf } from "./goodput.js";
 import { safeRateAfter } from "./jitter.js";
-import { asMeasured, type Callers, isOutage, showsRate } from "./measuring.js";
+import { asMeasured, type Callers, disprovesPace, endangersCalls, isOutage, showsRate } from "./measuring.js";
 import { afterRecount, isOfRandomKind, judgeRefusal } from "./noise.js";
 import { confirmSpacing, isSpacing, type StatedRate, spaceEvenly, statedRate } from "./spacing.js";
 
@@ -30,8 +30,7 @@ export interface Throttle extends Refusal, Callers {
   /** Whether this is the scope that searches for a rate. Two searches for one limit would each take the other for noise. */
   searches: boolean;
   relativeCost: Amounts;
-  /** The rate of the whole gate, if the scope is a key that makes most of the calls. */
-  gateRate: Limit | undefined;
+  statedLimits: readonly Limit[];
 }
 
 const RATE = "learned rate";
@@ -67,14 +66,15 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
   const { state, now, admitted } = draft;
   // A place means nothing once the rounds that it was counted in have expired, or been dropped by `resume`.
   const refusal = given.round > (state.episode?.round ?? 0) ? { ...given, ...placeOf(undefined) } : given;
-  const { statesWait, gateRate } = refusal;
+  const { statesWait } = refusal;
   draft.keepFor(MEMORY_MS);
   if (!refusal.searches) dropRate(draft);
   if (!hasRate(draft)) state.search = undefined;
   const last = state.episode;
   const isNew = !last || isOver(last, refusal);
   if (isNew) weighCost(state, refusal.relativeCost);
-  const stated = statedRate(scope, draft);
+  if (isNew) dropDisprovedPace(draft);
+  const stated = statedRate(scope, refusal.statedLimits, draft);
   // A limit in another unit says nothing of how many calls the upstream takes.
   const isStated = stated?.callsPerSecond !== undefined;
   if (isNew) [state.isBurst, state.pace] = [stated?.isSpaced === false, paceOf(state.search, last && stated, now)];
@@ -103,8 +103,6 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
 
   state.episode = episode;
   if (episode.round !== last?.round) beginRound(draft, episode, refusal, isStated || !!state.search);
-  // A worker whose probe has just been granted sees no calls held.
-  const suspectsOutage = refusal.suspectsOutage || (!isNew && !!state.measuring?.suspectsOutage);
   state.measuring = undefined;
   // A rate helps in a race for a short quota. One that was measured across a long hold would only outlast the reset.
   const isRace = episode.refusals >= RACING_REFUSALS && stopMsOf(episode) <= USUAL_WINDOW_MS;
@@ -112,10 +110,11 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
 
   // Even spacing at the stated rate comes first, and then a search below it.
   if (isBurst && stated && !stated.isSpaced) spaceEvenly(draft, stated.limit);
-  if (!stated && gateRate && gateRate.size !== draft.limits.find(isSpacing)?.size) spaceEvenly(draft, gateRate);
   if (last || episode.pauses > 0) confirmSpacing(draft, scope, episode);
   const { searches, hasBacklog, isKey } = refusal;
-  if (searches && !isBurst) state.measuring = { isStated, hasBacklog, suspectsOutage, isKey };
+  // A limit that a key only takes from the whole gate is the likeliest to be a cap.
+  const isIgnored = scope.limits.length === 0 && endangersCalls(episode, refusal);
+  if (searches && (!isBurst || isIgnored)) state.measuring = { isStated: isStated && !isIgnored, hasBacklog, isKey };
   measure(draft, episode, stated && safeRateAfter(episode, stated.callsPerSecond, stated.limit.perMs));
 }
 
@@ -126,16 +125,32 @@ function weighCost(state: LearnerState, relativeCost: Amounts): void {
   if (!wasKnown && favoursCheap(state.costEvidence)) state.noise = {};
 }
 
+/** From the next episode on, a disproved pace counts as if nobody had stated it, so that nothing leads back to it. */
+function dropDisprovedPace(draft: Draft): void {
+  const { state } = draft;
+  const { episode, pace, measuring, search, disprovedRate = 0 } = state;
+  // Refusals that let half of it through show that the stops were outages after all.
+  if (search && search.plateau > disprovedRate / 2) state.disprovedRate = undefined;
+  if (!episode || !pace || !measuring || !disprovesPace(episode, pace, measuring)) return;
+  state.disprovedRate = believedRate(pace);
+  state.noise = {};
+  draft.lift(isSpacing);
+}
+
 function measure(draft: Draft, episode: Episode, safeRate?: number): void {
   const { pace, search, measuring } = draft.state;
   if (!measuring) return;
   const { isStated, hasBacklog } = measuring;
-  if (pace) setSearch(draft, keptUnder(afterEpisode(pace, episode, isStated), safeRate));
+  const isHurried = hasBacklog && episode.latencyMs < REFUSAL_MS.far;
+  // Haste would lead straight back to a rate that was only stated.
+  const provenRate = pace || episode.isFirst ? 0 : episode.provenRate;
+  const afresh = () => afterEpisode(undefined, { ...asMeasured(episode, measuring), provenRate }, isStated);
+  if (pace && disprovesPace(episode, pace, measuring)) setSearch(draft, afresh());
+  else if (pace) setSearch(draft, keptUnder(afterEpisode(pace, episode, isStated), safeRate));
   else if (isOutage(episode, measuring)) {
     // A rate from the outage's first moments would only slow the recovery.
     if (episode.isFirst) dropRate(draft);
-  } else if (search || (!isStated && showsRate(episode, measuring)))
-    setSearch(draft, { ...afterEpisode(undefined, asMeasured(episode, measuring), isStated), isHurried: hasBacklog });
+  } else if (search || (!isStated && showsRate(episode, measuring))) setSearch(draft, { ...afresh(), isHurried });
 }
 
 /** The slower of the search's rate and a stated one that spaces calls. */
@@ -144,13 +159,14 @@ function paceOf(search: RateSearch | undefined, stated: StatedRate | undefined, 
   return rate && !(search && search.rate <= rate) ? searchAt(rate, 0, now) : search;
 }
 
-function beginRound(draft: Draft, { round, pauses, pauseMs }: Episode, refusal: Throttle, isSpaced: boolean): void {
+function beginRound(draft: Draft, episode: Episode, refusal: Throttle, isSpaced: boolean): void {
+  const { pauses, pauseMs } = episode;
   draft.pauseAndRecount(pauseMs);
   draft.state.search &&= { ...draft.state.search, admitted: 0 };
   draft.state.noise &&= afterRecount(draft.state.noise, draft.now + pauseMs);
   if (pauses === 0) return;
   draft.lift(({ kind }) => kind === "ramp");
-  draft.impose(rampAfterPause(round, refusal.latencyMs, isSpaced), pauseMs + RAMP_MS);
+  draft.impose(rampAfterPause(episode, refusal.latencyMs, isSpaced), pauseMs + RAMP_MS);
   draft.keepFor(pauseMs + MEMORY_MS);
 }
 
@@ -172,6 +188,13 @@ export function isSearching(learned: Learned | undefined, now: number, statesWai
 export function hurryFrom(draft: Draft, rate: number): void {
   if ((draft.find(RATE)?.size ?? 0) >= rate) return;
   setSearch(draft, { ...searchAt(rate, draft.admitted, draft.now), isHurried: true });
+}
+
+/** A probe proves nothing while something else keeps calls within the limit. */
+export function undoProbe(draft: Draft): void {
+  const { search } = draft.state;
+  if (search && hasRate(draft) && search.rate > search.plateau)
+    setSearch(draft, searchAt(search.plateau, draft.admitted, draft.now, search.stopMs));
 }
 
 export function dropRate(draft: Draft, ifBelow = Number.POSITIVE_INFINITY): void {
