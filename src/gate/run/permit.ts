@@ -48,7 +48,7 @@ export class GatePermit extends BasePermit {
     readonly route: Route,
     readonly options: ResolvedCallOptions,
     readonly work: Work | undefined,
-    private readonly grant: Grant,
+    readonly grant: Grant,
     readonly order: number,
     readonly waitedMs: number,
     /** The name of the limit that last held the call. */

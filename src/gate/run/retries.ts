@@ -2,6 +2,7 @@ import { monotonicNow } from "../../common/clock.js";
 import { HeadgateError } from "../../common/errors.js";
 import { sleep } from "../../common/sleep.js";
 import type { ResolvedCallOptions } from "../options/call-options.js";
+import type { LastTries } from "./last-tries.js";
 import type { GatePermit } from "./permit.js";
 import type { Work } from "./work.js";
 
@@ -34,12 +35,15 @@ function stepOf(earlierRetries: number, retriesLeft: number): number {
   return Math.min(earlierRetries, USUAL_RETRIES - retriesLeft);
 }
 
+const isLastTryNext = (earlierRetries: number, retriesLeft: number) =>
+  stepOf(earlierRetries, retriesLeft) === USUAL_RETRIES - 1;
+
 /** How long the call itself waits. A throttle's stated wait is not part of that, since it pauses the gate. */
 function delayAfter({ feedback, options, waitLeftMs }: GatePermit, { count, firstEndedAt }: Tries): number {
   if (!feedback?.throttled) return feedback?.waitMs ?? retryDelayMs(count);
   const step = stepOf(count, options.retries);
   const untilLastTryMs = firstEndedAt + LAST_TRY.afterMs - monotonicNow();
-  if (step === USUAL_RETRIES - 1 && untilLastTryMs >= LAST_TRY.leastDelayMs && untilLastTryMs < waitLeftMs)
+  if (isLastTryNext(count, options.retries) && untilLastTryMs >= LAST_TRY.leastDelayMs && untilLastTryMs < waitLeftMs)
     return untilLastTryMs;
   if (!feedback.waitMs) return feedback.waitMs === 0 && count === 0 ? 0 : retryDelayMs(count);
   return step < BELIEVED_WAITS ? 0 : retryDelayMs(step);
@@ -61,7 +65,10 @@ export class Retries {
   private readonly closing = new AbortController();
 
   /** `rejoin` puts a call back in the queue. */
-  constructor(private readonly rejoin: (options: ResolvedCallOptions, work: Work, order: number) => Promise<unknown>) {}
+  constructor(
+    private readonly rejoin: (options: ResolvedCallOptions, work: Work, order: number) => Promise<unknown>,
+    private readonly lastTries: LastTries,
+  ) {}
 
   /** Resolves as the next try does. If that would take too long, the last outcome stands. */
   async after(permit: GatePermit, lastOutcome: () => unknown): Promise<unknown> {
@@ -76,18 +83,24 @@ export class Retries {
     if (delayMs > permit.waitLeftMs) return lastOutcome();
     const mayHaveWorked = tries.mayHaveWorked || !feedback?.throttled || feedback.failed;
     this.tries.set(order, { ...tries, count: tries.count + 1, mayHaveWorked });
+    const signals = [options.signal, this.closing.signal];
     let hasRun = false;
     const again: Work = (next) => {
       hasRun = true;
       return tries.work(next);
     };
     try {
-      if (delayMs > 0) await sleep(delayMs, options.signal, this.closing.signal);
+      let [waitedMs, hasReopened] = [delayMs, false];
+      if (feedback?.throttled && isLastTryNext(tries.count, options.retries)) {
+        const from = monotonicNow();
+        hasReopened = await this.lastTries.wait(permit, delayMs, signals);
+        waitedMs = Math.min(monotonicNow() - from, permit.waitLeftMs);
+      } else if (delayMs > 0) await sleep(delayMs, ...signals);
       const optionsLeft = {
         ...options,
         retries: options.retries - 1,
-        maxWaitMs: permit.waitLeftMs - delayMs,
-        losesPlace: losesPlace(permit, tries.count),
+        maxWaitMs: permit.waitLeftMs - waitedMs,
+        losesPlace: !hasReopened && losesPlace(permit, tries.count),
       };
       return await this.rejoin(optionsLeft, again, order);
     } catch (error) {

@@ -9,6 +9,7 @@ import { closed } from "../refusals.js";
 import { type CallHandler, Scheduler } from "../sync/scheduler.js";
 import { Breaker } from "./breaker.js";
 import type { Grant } from "./charges.js";
+import { LastTries } from "./last-tries.js";
 import { NestingDetector } from "./nesting.js";
 import { GatePermit, type PermitHost } from "./permit.js";
 import { PlainCalls } from "./plain-calls.js";
@@ -32,7 +33,8 @@ export class Runner implements CallHandler {
   /** Numbers the calls as they come. A retry keeps its call's number. */
   private lastOrder = 0;
   private isClosed = false;
-  private readonly retries = new Retries((options, work, order) => this.join(options, work, order, true));
+  private readonly lastTries: LastTries;
+  private readonly retries: Retries;
 
   constructor({ name, store, queue, rules, breaker, callDefaults }: Settings) {
     this.name = name;
@@ -40,6 +42,8 @@ export class Runner implements CallHandler {
     this.defaults = callDefaults;
     const scheduler = new Scheduler(name, store, queue, this.events, this);
     this.scheduler = scheduler;
+    this.lastTries = new LastTries(scheduler.learner);
+    this.retries = new Retries((options, work, order) => this.join(options, work, order, true), this.lastTries);
     this.breaker = breaker && new Breaker(name, breaker, (refusal) => scheduler.room.dismissAll(refusal));
     this.nesting = new NestingDetector(name, () => this.fullConcurrencyLimit());
     this.permitHost = {
@@ -168,6 +172,8 @@ export class Runner implements CallHandler {
 
   private endWork(permit: GatePermit, hasThrown: boolean, outcome: unknown): unknown {
     const hasUpdates = permit.end(hasThrown, outcome);
+    const { route, grant, feedback } = permit;
+    if (grant.learned && !hasThrown && !feedback?.throttled && !feedback?.failed) this.lastTries.served(route, grant);
     const result = permit.willRetry ? this.retry(permit, hasThrown, outcome) : undefined;
     // After the retry has its place back, so that the freed slot does not go to a call behind it.
     if (hasUpdates) this.scheduler.sync();
