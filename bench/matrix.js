@@ -76,6 +76,7 @@ export const GROUPS = [
     target: UNTOLD,
     share: 0.5,
   },
+  { title: "Ten times the limit", given: { told: 10 }, target: UNTOLD, share: 0.4 },
 ];
 
 /** The README's rows. */
