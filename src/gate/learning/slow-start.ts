@@ -2,7 +2,6 @@
 
 import type { LimitDefinition } from "../../limits/define.js";
 import { type Limit, PER_CALL } from "../../limits/limit.js";
-import type { Episode } from "./refusals/backoff.js";
 
 /** The longest to wait for a reply before a call is taken to have been accepted. */
 export const PROBE_MS = 2000;
@@ -59,7 +58,11 @@ export function stepsFor(definitions: readonly LimitDefinition[]): Limit[] {
  * After a pause, calls go out 1, 2, 4, 8 at a time, or if they are spaced anyway, only the first goes alone.
  * A name of its own makes each ramp start afresh.
  */
-export function rampAfterPause({ round, shutMs }: Episode, refusalMs: number, isSpaced: boolean): Limit {
+export function rampAfterPause(
+  { round, shutMs }: { round: number; shutMs: number },
+  refusalMs: number,
+  isSpaced: boolean,
+): Limit {
   const longestMs = Math.min(Math.max(PROBE_MS, SLOW_PROBE.ofShut * shutMs), SLOW_PROBE.longestMs);
   const transitMs = Math.min(Math.max(REFUSAL_MS.near, 2 * refusalMs), longestMs);
   return { ...RAMP, name: `ramp-up ${round}`, size: isSpaced ? ALL : 1, transitMs };
