@@ -8,7 +8,7 @@ import type { Feedback } from "../../types.js";
 import type { Draft } from "../draft.js";
 import type { Proposals } from "../proposals.js";
 import { stopMsOf } from "../refusals/backoff.js";
-import { isSpacing } from "../refusals/spacing.js";
+import { isSpacing, perSecond } from "../refusals/spacing.js";
 import { dropRate, hurryFrom, undoProbe } from "../refusals/throttling.js";
 import type { ReportedCall } from "../reported-call.js";
 import { isProbe, placeOf, stateOf } from "../state.js";
@@ -98,7 +98,7 @@ function adopt(draft: Draft, statement: Statement): void {
   // The refusals that led to a lower rate most likely came from this quota, unless a limit of the gate's own kept to it.
   const isNewRate =
     (model.method === "rate" || model.method === "counter") && unit === "requests" && draft.news.has(name);
-  if (isNewRate && !ownLimits.some(({ size, perMs }) => (size * 1000) / perMs <= rate)) dropRate(draft, rate);
+  if (isNewRate && !ownLimits.some((own) => perSecond(own) <= rate)) dropRate(draft, rate);
 }
 
 function letLapse(draft: Draft, { name, graceMs }: QuotaModel, leftOutAt: number): void {

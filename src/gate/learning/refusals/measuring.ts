@@ -1,4 +1,4 @@
-// Whether an episode shows a rate, when nothing that the upstream keeps to spaced its calls.
+// Whether an episode shows a rate when nothing spaced its calls, or disproves the pace that did.
 
 import {
   acceptedIn,

@@ -32,7 +32,7 @@ const isRate = (one: Limit) =>
   !isSpacing(one) && one.unit !== PER_CALL && !isLeased(one) && one.perMs > 0 && one.perMs <= LONGEST_PERIOD_MS;
 const isEven = (limit: Limit) => limit.kind === "bucket" && limit.burst <= evenSpacing(limit).burst;
 
-const perSecond = ({ size, perMs }: Limit) => (size * 1000) / perMs;
+export const perSecond = ({ size, perMs }: Pick<Limit, "size" | "perMs">) => (size * 1000) / perMs;
 
 const isCapOver = (one: Limit, quota: Limit) =>
   isRate(quota) &&

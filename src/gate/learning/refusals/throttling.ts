@@ -72,8 +72,10 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
   if (!hasRate(draft)) state.search = undefined;
   const last = state.episode;
   const isNew = !last || isOver(last, refusal);
-  if (isNew) weighCost(state, refusal.relativeCost);
-  if (isNew) dropDisprovedPace(draft);
+  if (isNew) {
+    weighCost(state, refusal.relativeCost);
+    dropDisprovedPace(draft);
+  }
   const stated = statedRate(scope, refusal.statedLimits, draft);
   // A limit in another unit says nothing of how many calls the upstream takes.
   const isStated = stated?.callsPerSecond !== undefined;
