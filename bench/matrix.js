@@ -32,6 +32,13 @@ const MIDDLE_WINDOWS = {
   rates: MIDDLE_RATES,
   axes: { enforcement: ["log", "fixed", "counter"], says: [...AXES.says, "a reset in epoch seconds"] },
 };
+const TWO_LIMITS = {
+  rates: [
+    { ...rate(100, 60_000), alsoPerSecond: 10 },
+    { ...rate(300, 60_000, 0.3), alsoPerSecond: 10 },
+  ],
+  axes: { enforcement: ["log", "fixed", "bucket", "counter"] },
+};
 const LONG_WAITS = { says: Object.keys(OVERSTATED) };
 export const DISTANT = { transitMs: [120, 150] };
 const SLOW_REFUSALS = { refusesSlowly: true };
@@ -77,6 +84,7 @@ export const GROUPS = [
     share: 0.5,
   },
   { title: "Ten times the limit", given: { told: 10 }, target: UNTOLD, share: 0.4 },
+  { title: "Two published limits", given: {}, target: TOLD, ...TWO_LIMITS },
 ];
 
 /** The README's rows. */

@@ -66,4 +66,15 @@ function sliced({ limit, perMs, slices = limit >= 600 ? 60 : 6 }) {
   };
 }
 
+/** Puts a strict limit per second in front of another, and states whichever has fewer calls left. */
+export function withLimitPerSecond(limit, other) {
+  const perSecond = log({ limit, perMs: 1000 });
+  return (now) => {
+    const first = perSecond(now);
+    if (!first.isAccepted) return first;
+    const second = other(now);
+    return second.remaining <= first.remaining ? second : first;
+  };
+}
+
 export const ENFORCEMENTS = { log, fixed, counter, bucket, sliced };

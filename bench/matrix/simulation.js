@@ -1,6 +1,6 @@
 import Bottleneck from "bottleneck/light.js";
 import { createGate, memoryStore, throttledFetch } from "headgate";
-import { ENFORCEMENTS } from "./enforcement.js";
+import { ENFORCEMENTS, withLimitPerSecond } from "./enforcement.js";
 import { installVirtualClock } from "./virtual-clock.js";
 
 const TRIES = 6;
@@ -55,7 +55,9 @@ export const OVERSTATED = {
 /** Each wraps the fetches of the workers. `limit` is 0 where the user has said nothing. */
 export const CLIENTS = {
   Headgate(cell, fetches) {
-    const { limit, perMs, limits = limit ? [`${limit}/${perMs}ms`] : [], store = memoryStore(), onGate } = cell;
+    const { limit, perMs, alsoPerSecond, store = memoryStore(), onGate } = cell;
+    const published = [`${limit}/${perMs}ms`, ...(alsoPerSecond ? [`${alsoPerSecond}/s`] : [])];
+    const { limits = limit ? published : [] } = cell;
     return fetches.map((fetch) => {
       const gate = createGate({ name: "vendor", store, limits });
       onGate?.(gate);
@@ -83,7 +85,8 @@ const respond = (status, headers) => ({ status, headers: new Headers(headers), b
 
 function serve(cell, arrivals) {
   const { enforcement, transitMs, replyMs, says, randomShare, randomFromMs, randomUntilMs, refusesSlowly } = cell;
-  const judge = ENFORCEMENTS[enforcement](cell);
+  const main = ENFORCEMENTS[enforcement](cell);
+  const judge = cell.alsoPerSecond ? withLimitPerSecond(cell.alsoPerSecond, main) : main;
   const headersOf = HEADERS[says] ?? OVERSTATED[says] ?? says;
   const answer = (resolve) => {
     const at = performance.now();

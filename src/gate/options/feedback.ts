@@ -45,14 +45,3 @@ export function checkFeedback(feedback: Feedback): Required<Feedback> {
   checkQuotas(quotas);
   return { throttled, retry, waitMs, quotas, failed, across };
 }
-
-/** A report as the gate acts on it. The wait that a refusal asks for outranks any later reset of an empty quota. */
-export function readFeedback(given: Feedback): Required<Feedback> {
-  const feedback = checkFeedback(given);
-  const { throttled, waitMs } = feedback;
-  if (!throttled || !waitMs) return feedback;
-  const quotas = feedback.quotas.map((quota) =>
-    quota.remaining === 0 && !quota.refills && (quota.resetMs ?? 0) > waitMs ? { ...quota, resetMs: waitMs } : quota,
-  );
-  return { ...feedback, quotas };
-}

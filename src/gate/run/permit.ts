@@ -5,7 +5,7 @@ import { type Events, warn } from "../events.js";
 import type { Learner } from "../learning/learner.js";
 import type { ResolvedCallOptions } from "../options/call-options.js";
 import { addCost, readCost, subtractCost } from "../options/cost.js";
-import { LONGEST_PAUSE_MS, readFeedback } from "../options/feedback.js";
+import { checkFeedback, LONGEST_PAUSE_MS } from "../options/feedback.js";
 import type { Route } from "../options/rules.js";
 import type { Outbox } from "../sync/outbox.js";
 import type { Cost, Feedback } from "../types.js";
@@ -97,7 +97,7 @@ export class GatePermit extends BasePermit {
   }
 
   report(given: Feedback): void {
-    const feedback = readFeedback(given);
+    const feedback = checkFeedback(given);
     const isFirst = this.feedback === undefined;
     this.feedback = feedback;
     if (feedback.throttled && !feedback.failed) this.refundBudgets();

@@ -8,12 +8,12 @@ import type { Feedback } from "../../types.js";
 import type { Draft } from "../draft.js";
 import type { Proposals } from "../proposals.js";
 import { stopMsOf } from "../refusals/backoff.js";
-import { isSpacing, perSecond } from "../refusals/spacing.js";
+import { isSpacing, perSecond } from "../refusals/stated-rate.js";
 import { dropRate, hurryFrom, undoProbe } from "../refusals/throttling.js";
 import type { ReportedCall } from "../reported-call.js";
 import { isProbe, placeOf, stateOf } from "../state.js";
 import { afterStatement } from "./inference.js";
-import { countEndOf, countOf, limitOf, type QuotaModel, rateOf } from "./model.js";
+import { countEndOf, countOf, graceMsOf, LEFT_OUT_MS, limitOf, type QuotaModel, quotaName, rateOf } from "./model.js";
 import { keepsRefusing, usableOf } from "./refill.js";
 import { HOLD_GROWTH, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
 import { isDoubted, isShut } from "./trial.js";
@@ -28,8 +28,7 @@ const UNSTATED_RESET_MS = 1000;
 /** A remainder of this many calls is not tested. Their replies would put it right, and a larger call would be refused in vain. */
 const FEW_LEFT = 10;
 
-/** The size is in the name, since one upstream can state several quotas of one unit. */
-const nameOf = ({ unit, limit }: Stated) => `learned ${unit}${limit ? ` ${limit}` : ""}`;
+const nameOf = ({ unit, limit }: Stated) => quotaName(unit, limit ?? 0);
 
 function probedStopMs({ scope, grant }: ReportedCall): number {
   const learned = grant.learned?.get(scope.id);
@@ -101,11 +100,11 @@ function adopt(draft: Draft, statement: Statement): void {
   if (isNewRate && !ownLimits.some((own) => perSecond(own) <= rate)) dropRate(draft, rate);
 }
 
-function letLapse(draft: Draft, { name, graceMs }: QuotaModel, leftOutAt: number): void {
-  const at = draft.now + graceMs;
-  const lapse = (one: QuotaModel) => (one.name === name ? { leftOutAt, ...one, until: Math.min(one.until, at) } : one);
-  draft.state.quotas = draft.state.quotas?.map(lapse) ?? [];
-  draft.lift((limit) => limit.name === name, at);
+function letLapse(draft: Draft, model: QuotaModel, leftOutAt: number): void {
+  const { name } = model;
+  const lapse = (one: QuotaModel) => ({ ...one, leftOutAt, until: Math.min(one.until, draft.now + LEFT_OUT_MS) });
+  draft.state.quotas = draft.state.quotas?.map((one) => (one.name === name ? lapse(one) : one)) ?? [];
+  draft.lift((limit) => limit.name === name, draft.now + graceMsOf(model));
   draft.keepFor(0);
 }
 
@@ -168,8 +167,8 @@ export function followQuotas(
   }
   if (feedback.failed) return { isSpent, waitMs };
   for (const model of models) {
-    const { name, since, until, graceMs } = model;
-    const isLeftOut = since <= grant.now && until > now + graceMs && !quotas.some((one) => nameOf(one) === name);
+    const { name, since, leftOutAt } = model;
+    const isLeftOut = since <= grant.now && leftOutAt === undefined && !quotas.some((one) => nameOf(one) === name);
     if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, model, grant.now));
   }
   return { isSpent, waitMs };

@@ -38,17 +38,31 @@ const isRounded = ({ periodMs, longestReset }: QuotaModel) => periodMs > SHORT_M
 const hasStood = ({ since, longestReset }: QuotaModel, { grantedAt }: Statement) =>
   grantedAt >= since + longestReset.ms - RESET_ROUNDING_MS;
 
-/** Whether a window has just opened with about as much used as the gate used of the last one, and that is most of it. */
+/**
+ * Whether the first statement of a window shows most of it used by the gate's calls of the last one. A quota that is stated
+ * only when it runs low shows that by running low too soon.
+ */
 function carriesOver(model: QuotaModel, stated: Statement): boolean {
-  const hasJustOpened = hasEnded(model, stated) && stated.resetMs >= model.longestReset.ms - RESET_ROUNDING_MS;
-  const usedShare = 1 - levelOf(stated, model.capacity);
-  const ownShare = Math.min(1, takenSince(model.countedFrom, stated) / model.capacity);
-  return hasJustOpened && usedShare > 0.5 && Math.abs(usedShare - ownShare) < CARRY_ERROR;
+  const { countedFrom, capacity, longestReset, isIntermittent } = model;
+  const usedShare = 1 - levelOf(stated, capacity);
+  if (!hasEnded(model, stated) || usedShare <= 0.5) return false;
+  // The resets of a quota that is seldom stated do not show how long its windows are.
+  const lateMs = isIntermittent ? stated.grantedAt - model.endsAt : longestReset.ms - stated.resetMs;
+  const hasJustOpened = lateMs <= RESET_ROUNDING_MS;
+  // A refusal starts the store's count again, so the gate's own share is not known.
+  if (countedFrom.round !== stated.round) return hasJustOpened;
+  const unexplained = usedShare - Math.min(1, takenSince(countedFrom, stated) / capacity);
+  return unexplained > CARRY_ERROR ? isIntermittent : hasJustOpened && unexplained > -CARRY_ERROR;
 }
 
 /** A count would wait for the next reset, though a sliding counter has room long before that. */
-function asCounter(model: QuotaModel, since: number): QuotaModel {
-  return { ...model, method: "counter", since, countUntil: 0 };
+function asCounter(model: QuotaModel, { size, ownLimits }: Statement, since: number): QuotaModel {
+  const counter = { ...model, method: "counter", since, countUntil: 0 } as const;
+  // Resets from late in a window make it look short, so the user's own limit of that size says better how long it is.
+  const ms = ownLimits.find(
+    (own) => own.size === size && own.perMs > model.periodMs && own.perMs <= USUAL_RESET_MS,
+  )?.perMs;
+  return ms ? { ...counter, periodMs: ms, longestReset: { ...model.longestReset, ms } } : counter;
 }
 
 function measureWindow(before: QuotaModel, stated: Statement, now: number): QuotaModel {
@@ -69,7 +83,7 @@ function measureWindow(before: QuotaModel, stated: Statement, now: number): Quot
   if (endsAt - Math.min(now, model.endsAt) <= longestReset.ms / 2)
     return { ...model, endsAt, isRolling: true, countUntil: model.since + periodMs };
   const next = { ...model, endsAt, countedFrom: placeAt(stated, now) };
-  return carriesOver(model, stated) ? asCounter(next, now) : next;
+  return carriesOver(model, stated) ? asCounter(next, stated, now) : next;
 }
 
 /** A window that is kept to should not refuse. It is longer than it was taken to be, or it carries calls over. */
@@ -79,7 +93,9 @@ function afterOverdraft(model: QuotaModel, stated: Statement, now: number): Quot
   if (isRounded(model) && stated.resetMs <= RESET_ROUNDING_MS)
     return { ...model, since: now, periodMs: Math.min(longestReset.ms, periodMs + ROUNDING_STEP_MS) };
   // Any window is full again after the pause, so only a later one can show that this is wrong.
-  return method === "rate" && !model.isRolling ? asCounter(model, now + Math.min(stated.resetMs, periodMs)) : model;
+  return method === "rate" && !model.isRolling
+    ? asCounter(model, stated, now + Math.min(stated.resetMs, periodMs))
+    : model;
 }
 
 /** Light use of a short window loses nothing to a count, and keeps its bursts. */
@@ -119,12 +135,14 @@ export function afterWindow(model: QuotaModel, stated: Statement, now: number): 
   return steps.reduce((next, step) => step(next, stated, now), model);
 }
 
-/** No reset outlasts the window, once that is taken to be shorter than its resets. */
+/** No reset outlasts the window, once that is taken to be shorter than its resets, or the wait that a refusal asks for. */
 export function heededMs(model: QuotaModel, stated: Statement): number {
   const isCut = isDoubted(model)
     ? model.wasEarly || stated.remaining < stated.amount
     : isRounded(model) && hasStood(model, stated);
-  return isCut ? Math.min(stated.resetMs, model.periodMs) : stated.resetMs;
+  const resetMs = isCut ? Math.min(stated.resetMs, model.periodMs) : stated.resetMs;
+  const isOutranked = stated.isRefused && stated.waitMs > 0 && stated.remaining === 0 && stated.reset === "window";
+  return isOutranked ? Math.min(resetMs, stated.waitMs) : resetMs;
 }
 
 /** Whether the statement's reset replaces an earlier one. Resets are rounded up, so a window may end before its own. */

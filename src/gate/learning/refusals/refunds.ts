@@ -6,7 +6,7 @@ import type { Grant } from "../../run/charges.js";
 import type { Proposals } from "../proposals.js";
 import { RecentMap } from "../recent-map.js";
 import { stateOf } from "../state.js";
-import { isSpacing } from "./spacing.js";
+import { isSpacing } from "./stated-rate.js";
 
 const SMOOTHING = 0.02;
 /** Under the first share of the rate, the search does better. Spacing may return above the second. */

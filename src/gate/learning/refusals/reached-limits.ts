@@ -1,0 +1,23 @@
+import type { Limit } from "../../../limits/limit.js";
+import { type Reply, WHOLE_GATE } from "../../../stores/contract.js";
+import { quotaName } from "../quotas/model.js";
+import { RecentMap } from "../recent-map.js";
+import { LONGEST_PERIOD_MS } from "./stated-rate.js";
+
+/** The limits that have lately held this worker's calls. Spacing calls at such a limit costs next to no throughput. */
+export class ReachedLimits {
+  /** When each hold ends, by its scope and limit. */
+  private readonly holdEnds = new RecentMap<number>();
+
+  review({ answers, now }: Reply): void {
+    this.holdEnds.age(now, 2 * LONGEST_PERIOD_MS.allowance);
+    for (const { hold } of answers)
+      if (hold?.limit) this.holdEnds.set(`${hold.scopeId} ${hold.limit}`, now + hold.scopeWaitMs);
+  }
+
+  /** Whether it has held calls within its last period, or the upstream's own count of it has. */
+  has(scopeId: string, { name, unit, size, perMs }: Limit, now: number): boolean {
+    const ids = [`${scopeId} ${name}`, `${WHOLE_GATE} ${name}`, `${scopeId} ${quotaName(unit, size)}`];
+    return ids.some((id) => now - perMs < (this.holdEnds.get(id) ?? Number.NEGATIVE_INFINITY));
+  }
+}
