@@ -1,8 +1,9 @@
-import { createGate } from "headgate";
+import { createGate, leakyBucket } from "headgate";
 import { describe, expect, test } from "vitest";
+import { ENFORCEMENTS } from "../../bench/matrix/enforcement.js";
 import { HEADERS, simulate } from "../../bench/matrix/simulation.js";
 import { perMinute, QUICK, refusalsOf, runsOf } from "./cells.js";
-import { advance, useVirtualTime } from "./simulation.js";
+import { advance, sleep, useVirtualTime } from "./simulation.js";
 
 const twoLimits = (enforcement, more) => perMinute(100, enforcement, { alsoPerSecond: 10, ...more });
 
@@ -38,40 +39,97 @@ describe("told both 10 a second and 100 a minute", () => {
   });
 });
 
-test("the 429s end under a sliding counter of five minutes", async () => {
-  const cell = { limit: 100, perMs: 300_000, enforcement: "counter", durationMs: 3_600_000 };
-  for (const { used, settled } of await runsOf(cell, 3)) {
-    expect(used).toBeGreaterThan(0.93);
-    expect(settled.refused).toBe(0);
-  }
-});
-
 test("a Retry-After that is shorter than the reset does not hide a small sliding counter", async () => {
   const says = (verdict, now) => [...HEADERS["quota headers"](verdict, now), ...HEADERS["Retry-After"](verdict, now)];
   for (const { settled } of await runsOf(perMinute(10, "counter", { says, replyMs: QUICK }), 10))
     expect(settled.used).toBeGreaterThan(0.93);
 });
 
-describe("after a stray refusal, calls are spaced", () => {
+test("a small sliding counter that each window leaves exactly half used is used in full", async () => {
+  const cell = { limit: 10, perMs: 10_000, enforcement: "counter", says: "quota headers", replyMs: QUICK };
+  for (const { settled } of await runsOf(cell, 20)) expect(settled.used).toBeGreaterThan(0.93);
+});
+
+test("a sliding counter is seldom missed when its windows open seconds before a spaced call", async () => {
+  const runs = await runsOf(perMinute(20, "counter", { says: "quota headers", replyMs: [2000, 9000] }), 30);
+  expect(runs.filter(({ settled }) => settled.used < 0.93).length).toBeLessThanOrEqual(1);
+});
+
+test("a bucket of two does not pass for a sliding counter", async () => {
+  const cell = perMinute(20, "bucket", { says: "quota headers", replyMs: [50, 200], told: 0, workers: 1 });
+  for (const { refused } of await runsOf(cell, 10)) expect(refused).toBeLessThan(0.03);
+});
+
+test("a leaky bucket draws no 429s from a sliding counter of five minutes", async () => {
+  const limits = [leakyBucket({ limit: 100, per: "5min" })];
+  const cell = { limit: 100, perMs: 300_000, enforcement: "counter", durationMs: 3_600_000, limits };
+  for (const run of await runsOf(cell, 3)) {
+    expect(run.used).toBeGreaterThan(0.93);
+    expect(refusalsOf(run)).toBe(0);
+  }
+});
+
+describe("a gate keeps its rate", () => {
   useVirtualTime();
 
-  async function spacedLimit(limits, calls) {
+  /** Keeps 40 callers busy, and returns the calls accepted in the second half of `ms`. */
+  async function acceptedLater(limits, ms, answer) {
+    const gate = createGate({ limits });
+    let accepted = 0;
+    const send = async (permit) => {
+      const feedback = answer(performance.now());
+      if (!feedback.throttled && performance.now() > ms / 2) accepted++;
+      await sleep(feedback.throttled ? 20 : 600);
+      permit.report(feedback);
+    };
+    for (let caller = 0; caller < 40; caller++)
+      void (async () => {
+        for (;;) await gate.run(send, { countFrom: "arrival", retries: 5 });
+      })();
+    await advance(ms);
+    return accepted;
+  }
+
+  test("when a rare endpoint states a small quota of its own", async () => {
+    const rare = ENFORCEMENTS.fixed({ limit: 30, perMs: 10_000 });
+    let calls = 0;
+    const answer = (now) => {
+      if (++calls % 400) return {};
+      const { remaining, resetAt } = rare(now);
+      return { quotas: [{ unit: "requests", limit: 30, remaining, resetMs: resetAt - now }] };
+    };
+    expect(await acceptedLater(["20/s"], 400_000, answer)).toBeGreaterThan(0.85 * 20 * 200);
+  });
+
+  test("after a spell of refusals whose waits are short, though their quota resets in an hour", async () => {
+    const answer = (now) => {
+      const throttled = now > 20_000 && now < 110_000;
+      const quota = { unit: "requests", limit: 100_000, remaining: throttled ? 0 : 90_000, resetMs: 3_600_000 - now };
+      return { throttled, waitMs: throttled ? 1000 : null, quotas: [quota] };
+    };
+    expect(await acceptedLater(["20/s"], 300_000, answer)).toBeGreaterThan(0.9 * 20 * 150);
+  });
+});
+
+describe("calls are spaced", () => {
+  useVirtualTime();
+
+  test.each([
+    ["at the limit per second after one refusal", ["10/s", "60/min"], 70, 1, 10],
+    ["at the limit per second after two, if the other has had room", ["30/s", "60/min"], 50, 2, 30],
+    ["at the limit per minute after two, if that has just held calls", ["30/s", "60/min"], 70, 2, 60],
+    ["not at all under an allowance", ["60/66s"], 70, 2, undefined],
+  ])("%s", async (_title, limits, calls, refusals, expected) => {
     const gate = createGate({ limits });
     const call = (feedback) => gate.run((permit) => permit.report(feedback), { countFrom: "arrival" });
     const batch = Promise.all(Array.from({ length: calls }, () => call({})));
-    await advance(calls > 100 ? 3_620_000 : 65_000);
+    await advance(75_000);
     await batch;
-    await call({ throttled: true, waitMs: 1000 });
-    return (await gate.stats()).limits.find(({ name }) => name === "learned spacing")?.limit;
-  }
-
-  test.each([
-    ["at the limit per second, if the other has had room", ["10/s", "60/min"], 50, 10],
-    ["at the limit per minute, if that has just held calls", ["10/s", "60/min"], 70, 60],
-    ["at the limit per second, though an allowance has just held calls", ["10/s", "150/h"], 160, 10],
-    ["not at all under only an allowance", ["150/h"], 160, undefined],
-  ])("%s", async (_title, limits, calls, expected) => {
-    expect(await spacedLimit(limits, calls)).toBe(expected);
+    for (let refused = 0; refused < refusals; refused++) {
+      void call({ throttled: true, waitMs: 1000 });
+      await advance(2000);
+    }
+    expect((await gate.stats()).limits.find(({ name }) => name === "learned spacing")?.limit).toBe(expected);
   });
 });
 

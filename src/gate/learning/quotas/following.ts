@@ -100,9 +100,15 @@ function adopt(draft: Draft, statement: Statement): void {
   if (isNewRate && !ownLimits.some((own) => perSecond(own) <= rate)) dropRate(draft, rate);
 }
 
-function letLapse(draft: Draft, model: QuotaModel, leftOutAt: number): void {
+/** A quota that the user has stated too is remembered for longer, since it may be stated only when it runs low. */
+function letLapse(draft: Draft, model: QuotaModel, { grant, statedLimits }: ReportedCall): void {
   const { name } = model;
-  const lapse = (one: QuotaModel) => ({ ...one, leftOutAt, until: Math.min(one.until, draft.now + LEFT_OUT_MS) });
+  const memoryMs = statedLimits.some(({ size }) => size === model.size) ? LEFT_OUT_MS : graceMsOf(model);
+  const lapse = (one: QuotaModel) => ({
+    ...one,
+    leftOutAt: grant.now,
+    until: Math.min(one.until, draft.now + memoryMs),
+  });
   draft.state.quotas = draft.state.quotas?.map((one) => (one.name === name ? lapse(one) : one)) ?? [];
   draft.lift((limit) => limit.name === name, draft.now + graceMsOf(model));
   draft.keepFor(0);
@@ -169,7 +175,7 @@ export function followQuotas(
   for (const model of models) {
     const { name, since, leftOutAt } = model;
     const isLeftOut = since <= grant.now && leftOutAt === undefined && !quotas.some((one) => nameOf(one) === name);
-    if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, model, grant.now));
+    if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, model, call));
   }
   return { isSpent, waitMs };
 }

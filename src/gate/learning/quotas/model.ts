@@ -45,9 +45,9 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   headroomUntil: number;
 }
 
-/** How long a quota is remembered after a reply has left it out, which must outlast a hold. */
+/** This outlasts a hold. */
 export const LEFT_OUT_MS = 2 * USUAL_RESET_MS;
-/** Its limits stand for less than that, unless it is known to come only with some replies. */
+/** How long a quota's limits stand after a reply has left it out. */
 export const graceMsOf = ({ isIntermittent }: QuotaModel) => (isIntermittent ? LEFT_OUT_MS : 2000);
 
 /** The size is in the name, since one upstream can state several quotas of one unit. */

@@ -56,5 +56,10 @@ export function takenSince(from: Place, { round, sequence, amount }: Statement):
 /** Whether the quota itself refused the call, having too little left for it. */
 export const isOverdraft = ({ isRefused, remaining, amount }: Statement) => isRefused && remaining < amount;
 
+/** The wait that a refusal asks for outranks a later reset of an empty window. The reset still shows where that window ends. */
+export function roomInMs({ isRefused, waitMs, remaining, reset, resetMs }: Statement): number {
+  return isRefused && waitMs > 0 && remaining === 0 && reset === "window" ? Math.min(waitMs, resetMs) : resetMs;
+}
+
 /** The share of a quota that the call found. */
 export const levelOf = ({ remaining, amount }: Statement, capacity: number) => (remaining + amount) / capacity;

@@ -10,6 +10,7 @@ import {
   NEARLY_FULL,
   placeAt,
   RESET_ROUNDING_MS,
+  roomInMs,
   SHORT_MS,
   type Statement,
   takenSince,
@@ -32,10 +33,10 @@ export const isShut = ({ emptyAt, reopensEarly, leftOutAt, periodMs, endsAt }: Q
   emptyAt !== undefined && leftOutAt === undefined && !reopensEarly && periodMs > USUAL_RESET_MS && endsAt > now;
 
 export function watchEmpty(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { remaining, amount, resetMs, grantedAt, isRefused } = stated;
+  const { remaining, amount, grantedAt, isRefused } = stated;
   const { emptyAt } = model;
   const isEmpty = remaining < amount;
-  if (emptyAt === undefined) return isEmpty && resetMs > USUAL_RESET_MS ? { ...model, emptyAt: now } : model;
+  if (emptyAt === undefined) return isEmpty && roomInMs(stated) > USUAL_RESET_MS ? { ...model, emptyAt: now } : model;
   // Replies come out of order, so only that of a later call shows room.
   if (grantedAt < emptyAt || (isEmpty && isRefused)) return model;
   const reopensEarly = model.reopensEarly || grantedAt < model.endsAt - USUAL_RESET_MS;

@@ -11,6 +11,7 @@ import {
   NEARLY_FULL,
   placeAt,
   RESET_ROUNDING_MS,
+  roomInMs,
   SHORT_MS,
   type Statement,
   takenSince,
@@ -25,6 +26,10 @@ const STALE = 0.2;
 const COUNTED_WINDOWS = 2.5;
 /** A sliding counter has given back this share of itself, at most, by the time of a window's first reply. */
 const CARRY_ERROR = 0.15;
+/** A count of a sliding counter settles at half or just under, but so can a small bucket of a size that the user has not stated. */
+const CARRIED = { ofOwnLimit: 0.45, ofAnother: 0.5 };
+/** Calls that are spaced out first meet a window within this share of it. */
+const OPENING = 0.1;
 /** Each refusal at the end of a window takes back this much of what was taken for rounding. */
 const ROUNDING_STEP_MS = 250;
 
@@ -38,31 +43,34 @@ const isRounded = ({ periodMs, longestReset }: QuotaModel) => periodMs > SHORT_M
 const hasStood = ({ since, longestReset }: QuotaModel, { grantedAt }: Statement) =>
   grantedAt >= since + longestReset.ms - RESET_ROUNDING_MS;
 
+/** The period of the user's own limit of the quota's size, or 0. */
+const ownPeriodMs = ({ size, ownLimits }: Statement) =>
+  ownLimits.find((own) => own.size === size && own.perMs <= USUAL_RESET_MS)?.perMs ?? 0;
+
 /**
- * Whether the first statement of a window shows most of it used by the gate's calls of the last one. A quota that is stated
+ * Whether the first statement of a window shows much of it used by the gate's calls of the last one. A quota that is stated
  * only when it runs low shows that by running low too soon.
  */
 function carriesOver(model: QuotaModel, stated: Statement): boolean {
   const { countedFrom, capacity, longestReset, isIntermittent } = model;
   const usedShare = 1 - levelOf(stated, capacity);
-  if (!hasEnded(model, stated) || usedShare <= 0.5) return false;
+  const isOwn = ownPeriodMs(stated) > 0;
+  if (!hasEnded(model, stated) || usedShare <= CARRIED[isOwn ? "ofOwnLimit" : "ofAnother"]) return false;
   // The resets of a quota that is seldom stated do not show how long its windows are.
   const lateMs = isIntermittent ? stated.grantedAt - model.endsAt : longestReset.ms - stated.resetMs;
-  const hasJustOpened = lateMs <= RESET_ROUNDING_MS;
-  // A refusal starts the store's count again, so the gate's own share is not known.
-  if (countedFrom.round !== stated.round) return hasJustOpened;
+  const hasJustOpened = lateMs <= Math.max(RESET_ROUNDING_MS, OPENING * model.periodMs);
+  // A refusal starts the store's count again. But it is evidence itself, if the gate had kept to this limit.
+  if (countedFrom.round !== stated.round && isOwn) return hasJustOpened || isIntermittent;
   const unexplained = usedShare - Math.min(1, takenSince(countedFrom, stated) / capacity);
   return unexplained > CARRY_ERROR ? isIntermittent : hasJustOpened && unexplained > -CARRY_ERROR;
 }
 
 /** A count would wait for the next reset, though a sliding counter has room long before that. */
-function asCounter(model: QuotaModel, { size, ownLimits }: Statement, since: number): QuotaModel {
+function asCounter(model: QuotaModel, stated: Statement, since: number): QuotaModel {
   const counter = { ...model, method: "counter", since, countUntil: 0 } as const;
-  // Resets from late in a window make it look short, so the user's own limit of that size says better how long it is.
-  const ms = ownLimits.find(
-    (own) => own.size === size && own.perMs > model.periodMs && own.perMs <= USUAL_RESET_MS,
-  )?.perMs;
-  return ms ? { ...counter, periodMs: ms, longestReset: { ...model.longestReset, ms } } : counter;
+  // Resets from late in a window make it look short.
+  const ms = ownPeriodMs(stated);
+  return ms > model.periodMs ? { ...counter, periodMs: ms, longestReset: { ...model.longestReset, ms } } : counter;
 }
 
 function measureWindow(before: QuotaModel, stated: Statement, now: number): QuotaModel {
@@ -135,14 +143,12 @@ export function afterWindow(model: QuotaModel, stated: Statement, now: number): 
   return steps.reduce((next, step) => step(next, stated, now), model);
 }
 
-/** No reset outlasts the window, once that is taken to be shorter than its resets, or the wait that a refusal asks for. */
+/** No reset outlasts the window, once that is taken to be shorter than its resets. */
 export function heededMs(model: QuotaModel, stated: Statement): number {
   const isCut = isDoubted(model)
     ? model.wasEarly || stated.remaining < stated.amount
     : isRounded(model) && hasStood(model, stated);
-  const resetMs = isCut ? Math.min(stated.resetMs, model.periodMs) : stated.resetMs;
-  const isOutranked = stated.isRefused && stated.waitMs > 0 && stated.remaining === 0 && stated.reset === "window";
-  return isOutranked ? Math.min(resetMs, stated.waitMs) : resetMs;
+  return Math.min(roomInMs(stated), isCut ? model.periodMs : Number.POSITIVE_INFINITY);
 }
 
 /** Whether the statement's reset replaces an earlier one. Resets are rounded up, so a window may end before its own. */

@@ -4,13 +4,13 @@ import { quotaName } from "../quotas/model.js";
 import { RecentMap } from "../recent-map.js";
 import { LONGEST_PERIOD_MS } from "./stated-rate.js";
 
-/** The limits that have lately held this worker's calls. Spacing calls at such a limit costs next to no throughput. */
+/** The limits that have lately held this worker's calls. */
 export class ReachedLimits {
   /** When each hold ends, by its scope and limit. */
   private readonly holdEnds = new RecentMap<number>();
 
   review({ answers, now }: Reply): void {
-    this.holdEnds.age(now, 2 * LONGEST_PERIOD_MS.allowance);
+    this.holdEnds.age(now, 2 * LONGEST_PERIOD_MS);
     for (const { hold } of answers)
       if (hold?.limit) this.holdEnds.set(`${hold.scopeId} ${hold.limit}`, now + hold.scopeWaitMs);
   }

@@ -7,7 +7,7 @@ import type { Draft } from "../draft.js";
 import { graceMsOf } from "../quotas/model.js";
 import type { LearnerState } from "../state.js";
 import type { Episode } from "./backoff.js";
-import { isFaster, isRate, isSpacing, LONGEST_PERIOD_MS, SPACING } from "./stated-rate.js";
+import { isFaster, isRate, isSpacing, SPACING } from "./stated-rate.js";
 
 const KEEP_MS = 3 * 3_600_000;
 /** A lone refusal may be a stray, so spacing lasts this long until it is confirmed. */
@@ -25,8 +25,7 @@ export function isSpacingOutdated(
 ): boolean {
   const spacing = learned.find(isSpacing);
   if (!spacing) return false;
-  const longestMs = Math.max(LONGEST_PERIOD_MS.rate, spacing.perMs);
-  const isOfUnit = (one: Limit) => one.unit === spacing.unit && isRate(one, longestMs);
+  const isOfUnit = (one: Limit) => one.unit === spacing.unit && isRate(one);
   const isRaised = (one: Limit) => isFaster(one, spacing);
   const ofGate = gateLimits.filter(isOfUnit);
   const rates = [...scope.limits, ...learned, ...ofGate.filter(({ size }) => size === spacing.size)].filter(isOfUnit);

@@ -21,16 +21,16 @@ export interface StatedRate {
 }
 
 export const SPACING = "learned spacing";
-/** A limit with a longer period than a rate's is an allowance, which nobody wants spread evenly without need. */
-export const LONGEST_PERIOD_MS = { rate: 65_000, allowance: 3_900_000 };
-/** A search has come down to a limit once it is under this many times its rate. */
+/** A limit with a longer period is an allowance, which nobody wants spread evenly. */
+export const LONGEST_PERIOD_MS = 65_000;
+/** A search has come down to one of the user's limits once it is under this many times its rate. */
 const NEAR = 2;
 /** Spacing keeps a margin under its rate. A quota's size is exact, but the estimate of its period can move much further. */
 const SAME_RATE = { ofAnotherSize: 1.05, ofSameSize: 1.5 };
 
 export const isSpacing = ({ name }: Limit) => name.startsWith(SPACING);
-export const isRate = (one: Limit, longestMs = LONGEST_PERIOD_MS.rate) =>
-  !isSpacing(one) && one.unit !== PER_CALL && !isLeased(one) && one.perMs > 0 && one.perMs <= longestMs;
+export const isRate = (one: Limit) =>
+  !isSpacing(one) && one.unit !== PER_CALL && !isLeased(one) && one.perMs > 0 && one.perMs <= LONGEST_PERIOD_MS;
 const isEven = (limit: Limit) => limit.kind === "bucket" && limit.burst <= evenSpacing(limit).burst;
 
 export const perSecond = ({ size, perMs }: Pick<Limit, "size" | "perMs">) => (size * 1000) / perMs;
@@ -51,8 +51,8 @@ export function limitsOfBusyKey(own: readonly Limit[], ofGate: readonly Limit[])
   return [...own, ...ofGate.filter(({ unit }) => !own.some((one) => isRate(one) && one.unit === unit))];
 }
 
-/** The limits that the upstream may be enforcing. */
-function likelyLimits(scope: Scope, statedLimits: readonly Limit[], draft: Draft): Limit[] {
+/** The rates that the upstream may be enforcing. */
+function likelyRates(scope: Scope, statedLimits: readonly Limit[], draft: Draft): Limit[] {
   const { disprovedRate = Number.POSITIVE_INFINITY, refundedUnit } = draft.state;
   // A bucket of points or tokens that replies state takes refunds, which even spacing has no room for.
   const takesRefunds = ({ kind, unit }: Limit) => kind === "bucket" && unit !== "requests";
@@ -63,25 +63,22 @@ function likelyLimits(scope: Scope, statedLimits: readonly Limit[], draft: Draft
   const givesWay = (one: Limit) => !scope.limits.includes(one) && learned.some((quota) => isCapOver(one, quota));
   const isDisproved = (one: Limit) => one.unit === "requests" && perSecond(one) >= disprovedRate;
   return [...statedLimits.filter((one) => !givesWay(one)), ...learned].filter(
-    (one) => one.unit !== refundedUnit && !isDisproved(one),
+    (one) => isRate(one) && one.unit !== refundedUnit && !isDisproved(one),
   );
 }
 
 /**
  * The rate whose burst is most likely to have been too large. It is in a unit that refusals point to, or else in requests.
- * There it is the slowest that has held calls or that the search has come down to, or else the one with the shortest period.
- * An allowance takes both kinds of evidence.
+ * There it is the one with the shortest period, and if that spacing is not enough, the slowest that binds.
  */
 export function statedRate(scope: Scope, given: StatedLimits, draft: Draft): StatedRate | undefined {
   const { costEvidence, search, quotas = [] } = draft.state;
   const spacing = draft.limits.find(isSpacing);
-  const isSpacedAt = ({ unit, size }: Limit) => unit === spacing?.unit && size === spacing.size;
-  const isHeldBy = (one: Limit) => given.reachedLimits.includes(one);
-  const isSlowedTo = (one: Limit) => search !== undefined && search.plateau < NEAR * perSecond(one);
-  const isBinding = (one: Limit) => isSpacedAt(one) || isHeldBy(one) || isSlowedTo(one);
-  const rates = likelyLimits(scope, given.statedLimits, draft).filter((one) =>
-    isRate(one, LONGEST_PERIOD_MS[isSpacedAt(one) || (isHeldBy(one) && isSlowedTo(one)) ? "allowance" : "rate"]),
-  );
+  const isSlowedTo = (one: Limit) =>
+    search !== undefined && given.statedLimits.includes(one) && search.plateau < NEAR * perSecond(one);
+  const isBinding = (one: Limit) =>
+    spacing !== undefined && (one.size === spacing.size || given.reachedLimits.includes(one) || isSlowedTo(one));
+  const rates = likelyRates(scope, given.statedLimits, draft);
   const limited = limitedUnits(costEvidence);
   const tier = ({ unit }: Limit) => (limited.includes(unit) ? 0 : unit === "requests" ? 1 : 2);
   const bindingRate = (one: Limit) => (isBinding(one) ? perSecond(one) : Number.MAX_VALUE);
