@@ -13,7 +13,7 @@ import { dropRate, hurryFrom, undoProbe } from "../refusals/throttling.js";
 import type { ReportedCall } from "../reported-call.js";
 import { isProbe, placeOf, stateOf } from "../state.js";
 import { afterStatement } from "./inference.js";
-import { countEndOf, countOf, graceMsOf, LEFT_OUT_MS, limitOf, type QuotaModel, quotaName, rateOf } from "./model.js";
+import { countEndOf, countOf, limitOf, type QuotaModel, rateOf } from "./model.js";
 import { keepsRefusing, usableOf } from "./refill.js";
 import { HOLD_GROWTH, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
 import { isDoubted, isShut } from "./trial.js";
@@ -28,7 +28,8 @@ const UNSTATED_RESET_MS = 1000;
 /** A remainder of this many calls is not tested. Their replies would put it right, and a larger call would be refused in vain. */
 const FEW_LEFT = 10;
 
-const nameOf = ({ unit, limit }: Stated) => quotaName(unit, limit ?? 0);
+/** The size is in the name, since one upstream can state several quotas of one unit. */
+const nameOf = ({ unit, limit }: Stated) => `learned ${unit}${limit ? ` ${limit}` : ""}`;
 
 function probedStopMs({ scope, grant }: ReportedCall): number {
   const learned = grant.learned?.get(scope.id);
@@ -100,17 +101,11 @@ function adopt(draft: Draft, statement: Statement): void {
   if (isNewRate && !ownLimits.some((own) => perSecond(own) <= rate)) dropRate(draft, rate);
 }
 
-/** A quota that the user has stated too is remembered for longer, since it may be stated only when it runs low. */
-function letLapse(draft: Draft, model: QuotaModel, { grant, statedLimits }: ReportedCall): void {
-  const { name } = model;
-  const memoryMs = statedLimits.some(({ size }) => size === model.size) ? LEFT_OUT_MS : graceMsOf(model);
-  const lapse = (one: QuotaModel) => ({
-    ...one,
-    leftOutAt: grant.now,
-    until: Math.min(one.until, draft.now + memoryMs),
-  });
-  draft.state.quotas = draft.state.quotas?.map((one) => (one.name === name ? lapse(one) : one)) ?? [];
-  draft.lift((limit) => limit.name === name, draft.now + graceMsOf(model));
+function letLapse(draft: Draft, { name, graceMs }: QuotaModel, leftOutAt: number): void {
+  const at = draft.now + graceMs;
+  const lapse = (one: QuotaModel) => (one.name === name ? { leftOutAt, ...one, until: Math.min(one.until, at) } : one);
+  draft.state.quotas = draft.state.quotas?.map(lapse) ?? [];
+  draft.lift((limit) => limit.name === name, at);
   draft.keepFor(0);
 }
 
@@ -173,9 +168,9 @@ export function followQuotas(
   }
   if (feedback.failed) return { isSpent, waitMs };
   for (const model of models) {
-    const { name, since, leftOutAt } = model;
-    const isLeftOut = since <= grant.now && leftOutAt === undefined && !quotas.some((one) => nameOf(one) === name);
-    if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, model, call));
+    const { name, since, until, graceMs } = model;
+    const isLeftOut = since <= grant.now && until > now + graceMs && !quotas.some((one) => nameOf(one) === name);
+    if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, model, grant.now));
   }
   return { isSpent, waitMs };
 }

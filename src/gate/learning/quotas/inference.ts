@@ -3,10 +3,20 @@
 import { type QuotaModel, rateOf } from "./model.js";
 import { UNMEASURED } from "./period.js";
 import { afterRefill } from "./refill.js";
-import { isOverdraft, levelOf, placeAt, RESET_ROUNDING_MS, type Statement } from "./statement.js";
+import {
+  isLongerOfTwo,
+  isOverdraft,
+  levelOf,
+  placeAt,
+  RESET_ROUNDING_MS,
+  type Statement,
+  USUAL_RESET_MS,
+} from "./statement.js";
 import { afterWindow, heededMs } from "./window.js";
 
 const MEMORY_MS = 600_000;
+/** A quota that is stated again after it was left out comes only with some replies, and its grace must outlast a hold. */
+const GRACE_MS = { first: 2000, later: 2 * USUAL_RESET_MS };
 /** Behind slow replies a count keeps a sliding counter only about half full. */
 const AMPLE = 1 / 3;
 /** A stated rate is confirmed once refusals show that the upstream accepts not much more. */
@@ -20,7 +30,7 @@ const UNKNOWN = {
   periodMs: 0,
   until: 0,
   countUntil: 0,
-  isIntermittent: false,
+  graceMs: GRACE_MS.first,
   endsAt: 0,
   hasRunLow: false,
   isCovered: true,
@@ -59,15 +69,10 @@ export function afterStatement(
   // Once a window has run low at its rate, one wild remainder must not raise that.
   const capacity = size || Math.max(last.capacity, last.hasRunLow ? 0 : stated.remaining + stated.amount, 1);
   // Replies come out of order, so only that of a later call shows that the quota has come back.
-  const isBack = last.leftOutAt !== undefined && stated.grantedAt > last.leftOutAt;
-  const isExpiring = last.leftOutAt === undefined && last.until < now + keepMs / 2;
-  const renewal = {
-    capacity,
-    until: now + keepMs,
-    leftOutAt: undefined,
-    isIntermittent: last.isIntermittent || isBack,
-  };
-  const model = isBack || isExpiring || capacity !== last.capacity ? { ...last, ...renewal } : last;
+  const isBack = stated.grantedAt > (last.leftOutAt ?? Number.POSITIVE_INFINITY);
+  const graceMs = isBack || isLongerOfTwo(stated) ? GRACE_MS.later : last.graceMs;
+  const isSame = capacity === last.capacity && graceMs === last.graceMs && last.until >= now + keepMs / 2;
+  const model = isSame ? last : { ...last, capacity, graceMs, until: now + keepMs };
   if (reset === "unstated") return afterRemainder(model, stated);
   if (reset === "refill" && size > 0) return afterRefill(model, stated, now);
   return checkCover(afterWindow(model, stated, now), stated, acceptedRate);

@@ -21,9 +21,9 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** When the model lapses, and when a count beside its rate does. */
   until: number;
   countUntil: number;
-  /** When the first call was granted whose reply has left it out, and whether it has ever come back after that. */
-  leftOutAt?: number | undefined;
-  isIntermittent: boolean;
+  /** How long it stands after a reply has left it out, and when the first call was granted whose reply did. */
+  graceMs: number;
+  leftOutAt?: number;
   /** When the present window ends at the latest, and whether it resets more than once a period. */
   endsAt: number;
   isRolling?: boolean;
@@ -44,14 +44,6 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** The bucket has lately refused a call: another client draws on it too, or calls take more of it than they state. */
   headroomUntil: number;
 }
-
-/** This outlasts a hold. */
-export const LEFT_OUT_MS = 2 * USUAL_RESET_MS;
-/** How long a quota's limits stand after a reply has left it out. */
-export const graceMsOf = ({ isIntermittent }: QuotaModel) => (isIntermittent ? LEFT_OUT_MS : 2000);
-
-/** The size is in the name, since one upstream can state several quotas of one unit. */
-export const quotaName = (unit: string, size: number) => `learned ${unit}${size ? ` ${size}` : ""}`;
 
 /** The rate that the quota implies, in its units a second. */
 export const rateOf = ({ capacity, periodMs }: QuotaModel) => (1000 * capacity) / periodMs;

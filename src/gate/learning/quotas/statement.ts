@@ -61,5 +61,12 @@ export function roomInMs({ isRefused, waitMs, remaining, reset, resetMs }: State
   return isRefused && waitMs > 0 && remaining === 0 && reset === "window" ? Math.min(waitMs, resetMs) : resetMs;
 }
 
+/** The period of the user's own limit of the quota's size, or 0. */
+export const ownPeriodMs = ({ size, ownLimits }: Statement) =>
+  ownLimits.find((own) => own.size === size && own.perMs <= USUAL_RESET_MS)?.perMs ?? 0;
+
+/** Whether the user has stated the quota beside a shorter limit. Some upstreams state only the one with less left. */
+export const isLongerOfTwo = (stated: Statement) => stated.ownLimits.some(({ perMs }) => perMs < ownPeriodMs(stated));
+
 /** The share of a quota that the call found. */
 export const levelOf = ({ remaining, amount }: Statement, capacity: number) => (remaining + amount) / capacity;

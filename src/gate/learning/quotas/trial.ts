@@ -29,8 +29,8 @@ const DOUBT = { periodMs: 1000, clearedMs: 300_000 };
 export const isDoubted = ({ periodMs, longestReset }: QuotaModel) => periodMs < longestReset.ms - RESET_ROUNDING_MS;
 
 /** Whether a long window is known to have no room until its end. */
-export const isShut = ({ emptyAt, reopensEarly, leftOutAt, periodMs, endsAt }: QuotaModel, now: number) =>
-  emptyAt !== undefined && leftOutAt === undefined && !reopensEarly && periodMs > USUAL_RESET_MS && endsAt > now;
+export const isShut = ({ emptyAt, reopensEarly, periodMs, endsAt }: QuotaModel, now: number) =>
+  emptyAt !== undefined && !reopensEarly && periodMs > USUAL_RESET_MS && endsAt > now;
 
 export function watchEmpty(model: QuotaModel, stated: Statement, now: number): QuotaModel {
   const { remaining, amount, grantedAt, isRefused } = stated;

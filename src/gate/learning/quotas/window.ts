@@ -6,9 +6,11 @@
 import type { QuotaModel } from "./model.js";
 import { afterReset, likelyPeriodMs } from "./period.js";
 import {
+  isLongerOfTwo,
   isOverdraft,
   levelOf,
   NEARLY_FULL,
+  ownPeriodMs,
   placeAt,
   RESET_ROUNDING_MS,
   roomInMs,
@@ -27,7 +29,7 @@ const COUNTED_WINDOWS = 2.5;
 /** A sliding counter has given back this share of itself, at most, by the time of a window's first reply. */
 const CARRY_ERROR = 0.15;
 /** A count of a sliding counter settles at half or just under, but so can a small bucket of a size that the user has not stated. */
-const CARRIED = { ofOwnLimit: 0.45, ofAnother: 0.5 };
+const CARRIED = { ofOwnLimit: 0.49, ofAnother: 0.5 };
 /** Calls that are spaced out first meet a window within this share of it. */
 const OPENING = 0.1;
 /** Each refusal at the end of a window takes back this much of what was taken for rounding. */
@@ -43,16 +45,13 @@ const isRounded = ({ periodMs, longestReset }: QuotaModel) => periodMs > SHORT_M
 const hasStood = ({ since, longestReset }: QuotaModel, { grantedAt }: Statement) =>
   grantedAt >= since + longestReset.ms - RESET_ROUNDING_MS;
 
-/** The period of the user's own limit of the quota's size, or 0. */
-const ownPeriodMs = ({ size, ownLimits }: Statement) =>
-  ownLimits.find((own) => own.size === size && own.perMs <= USUAL_RESET_MS)?.perMs ?? 0;
-
 /**
  * Whether the first statement of a window shows much of it used by the gate's calls of the last one. A quota that is stated
  * only when it runs low shows that by running low too soon.
  */
 function carriesOver(model: QuotaModel, stated: Statement): boolean {
-  const { countedFrom, capacity, longestReset, isIntermittent } = model;
+  const { countedFrom, capacity, longestReset, leftOutAt } = model;
+  const isIntermittent = leftOutAt !== undefined && isLongerOfTwo(stated);
   const usedShare = 1 - levelOf(stated, capacity);
   const isOwn = ownPeriodMs(stated) > 0;
   if (!hasEnded(model, stated) || usedShare <= CARRIED[isOwn ? "ofOwnLimit" : "ofAnother"]) return false;

@@ -4,7 +4,6 @@ import type { Limit } from "../../../limits/limit.js";
 import { evenSpacing } from "../../../limits/transit.js";
 import { type Scope, WHOLE_GATE } from "../../../stores/contract.js";
 import type { Draft } from "../draft.js";
-import { graceMsOf } from "../quotas/model.js";
 import type { LearnerState } from "../state.js";
 import type { Episode } from "./backoff.js";
 import { isFaster, isRate, isSpacing, SPACING } from "./stated-rate.js";
@@ -31,7 +30,7 @@ export function isSpacingOutdated(
   const rates = [...scope.limits, ...learned, ...ofGate.filter(({ size }) => size === spacing.size)].filter(isOfUnit);
   if (rates.length > 0) return rates.every(isRaised);
   const sources = quotas.filter(({ size }) => size === spacing.size);
-  const hasLapsed = sources.some((one) => one.leftOutAt && one.leftOutAt + graceMsOf(one) + TRIAL_MS < now);
+  const hasLapsed = sources.some(({ leftOutAt, until }) => leftOutAt && until + TRIAL_MS < now);
   return ofGate.every(isRaised) && (sources.length > 0 ? hasLapsed : ofGate.length > 0);
 }
 
