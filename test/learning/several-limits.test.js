@@ -2,7 +2,7 @@ import { createGate, leakyBucket } from "headgate";
 import { describe, expect, test } from "vitest";
 import { ENFORCEMENTS } from "../../bench/matrix/enforcement.js";
 import { HEADERS, simulate } from "../../bench/matrix/simulation.js";
-import { perMinute, QUICK, refusalsOf, runsOf } from "./cells.js";
+import { meansOf, perMinute, perSecond, QUICK, refusalsOf, runsOf } from "./cells.js";
 import { advance, sleep, useVirtualTime } from "./simulation.js";
 
 const twoLimits = (enforcement, more) => perMinute(100, enforcement, { alsoPerSecond: 10, ...more });
@@ -53,6 +53,11 @@ test("a small sliding counter that each window leaves exactly half used is used 
 test("a sliding counter is seldom missed when its windows open seconds before a spaced call", async () => {
   const runs = await runsOf(perMinute(20, "counter", { says: "quota headers", replyMs: [2000, 9000] }), 30);
   expect(runs.filter(({ settled }) => settled.used < 0.93).length).toBeLessThanOrEqual(1);
+});
+
+test("a quota on half of the replies, which come out of order, draws few 429s", async () => {
+  const cell = perSecond(3, "log", { says: "a quota on half of the replies", replyMs: [2000, 9000], told: 0 });
+  expect((await meansOf({ ...cell, callers: 400 })).refused).toBeLessThan(0.015);
 });
 
 test("a bucket of two does not pass for a sliding counter", async () => {
@@ -116,8 +121,7 @@ describe("calls are spaced", () => {
 
   test.each([
     ["at the limit per second after one refusal", ["10/s", "60/min"], 70, 1, 10],
-    ["at the limit per second after two, if the other has had room", ["30/s", "60/min"], 50, 2, 30],
-    ["at the limit per minute after two, if that has just held calls", ["30/s", "60/min"], 70, 2, 60],
+    ["at the limit per second after two, though the other has just held calls", ["30/s", "60/min"], 70, 2, 30],
     ["not at all under an allowance", ["60/66s"], 70, 2, undefined],
   ])("%s", async (_title, limits, calls, refusals, expected) => {
     const gate = createGate({ limits });

@@ -28,7 +28,7 @@ const STALE = 0.2;
 const COUNTED_WINDOWS = 2.5;
 /** A sliding counter has given back this share of itself, at most, by the time of a window's first reply. */
 const CARRY_ERROR = 0.15;
-/** A count of a sliding counter settles at half or just under, but so can a small bucket of a size that the user has not stated. */
+/** A count of a sliding counter can settle at exactly half, but so can a small bucket of a size that the user has not stated. */
 const CARRIED = { ofOwnLimit: 0.49, ofAnother: 0.5 };
 /** Calls that are spaced out first meet a window within this share of it. */
 const OPENING = 0.1;

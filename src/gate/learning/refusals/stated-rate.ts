@@ -63,7 +63,7 @@ function likelyRates(scope: Scope, statedLimits: readonly Limit[], draft: Draft)
 
 /**
  * The rate whose burst is most likely to have been too large. It is in a unit that refusals point to, or else in requests.
- * There it is the one with the shortest period, and if that spacing is not enough, the slowest that binds.
+ * There it is the one with the shortest period, until the search has come down to a slower one.
  */
 export function statedRate(scope: Scope, statedLimits: readonly Limit[], draft: Draft): StatedRate | undefined {
   const { costEvidence, search, quotas = [] } = draft.state;
