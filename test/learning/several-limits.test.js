@@ -9,13 +9,15 @@ const twoLimits = (enforcement, more) => perMinute(100, enforcement, { alsoPerSe
 
 describe("told both 10 a second and 100 a minute", () => {
   test.each([
-    ["counter", "nothing"],
-    ["counter", "Retry-After"],
-    ["bucket", "nothing"],
-  ])("the 429s end, against a %s that says %s", async (enforcement, says) => {
+    ["counter", "nothing", 0.015],
+    ["counter", "Retry-After", 0.015],
+    ["bucket", "Retry-After", 0.015],
+    // The search can come down past the limit per minute before the gate has used that up.
+    ["bucket", "nothing", 0.02],
+  ])("the 429s end, against a %s that says %s", async (enforcement, says, mostRefused) => {
     for (const { used, refused, settled } of await runsOf(twoLimits(enforcement, { says }), 4)) {
       expect(used).toBeGreaterThan(0.93);
-      expect(refused).toBeLessThan(0.015);
+      expect(refused).toBeLessThan(mostRefused);
       expect(settled.refused).toBe(0);
     }
   });
@@ -113,6 +115,44 @@ describe("a gate keeps its rate", () => {
       return { throttled, waitMs: throttled ? 1000 : null, quotas: [quota] };
     };
     expect(await acceptedLater(["20/s"], 300_000, answer)).toBeGreaterThan(0.9 * 20 * 150);
+  });
+});
+
+describe("a batch that fits the longer limit is not spread over it", () => {
+  useVirtualTime();
+
+  /** Sends a batch every two minutes, and returns how long the tenth took. */
+  async function lastBatchMs(limits, calls, cost, answer) {
+    const gate = createGate({ limits });
+    const send = async (permit) => {
+      const feedback = answer(performance.now());
+      await sleep(50);
+      permit.report(feedback);
+    };
+    let tookMs;
+    for (let batch = 0; batch < 10; batch++) {
+      const start = performance.now();
+      tookMs = Number.POSITIVE_INFINITY;
+      const runs = Array.from({ length: calls }, () => gate.run(send, { cost, countFrom: "arrival", retries: 5 }));
+      void Promise.all(runs).then(() => (tookMs = performance.now() - start));
+      await advance(120_000);
+    }
+    return tookMs;
+  }
+
+  /** Takes one call a second for the first 10 s of the second batch. */
+  function slowdown() {
+    const slowed = ENFORCEMENTS.log({ limit: 1, perMs: 1000 });
+    return (now) => (now < 120_000 || now > 130_000 || slowed(now).isAccepted ? {} : { throttled: true, waitMs: 1000 });
+  }
+
+  test("after the upstream has slowed down for a while", async () => {
+    expect(await lastBatchMs(["10/s", "100/min"], 60, undefined, slowdown())).toBeLessThan(8000);
+  });
+
+  test("after such a slowdown, under two limits on tokens", async () => {
+    const limits = ["10k tokens/s", "100k tokens/min"];
+    expect(await lastBatchMs(limits, 60, { tokens: 1000 }, slowdown())).toBeLessThan(8000);
   });
 });
 

@@ -19,6 +19,7 @@ import { isConfirmed, isRecent, stopMsOf } from "./refusals/backoff.js";
 import { MeanCosts } from "./refusals/costs.js";
 import { afterProgress } from "./refusals/cubic.js";
 import { FirstRuns, isFirstRun } from "./refusals/first-runs.js";
+import { ReachedLimits } from "./refusals/reached-limits.js";
 import { Refunds } from "./refusals/refunds.js";
 import { dropOutdatedSpacing, isSpacingOutdated, keepSpacing } from "./refusals/spacing.js";
 import { limitsOfBusyKey } from "./refusals/stated-rate.js";
@@ -55,6 +56,7 @@ export class Learner {
   private readonly widening: Widening;
   private readonly firstRuns = new FirstRuns();
   private readonly meanCosts = new MeanCosts();
+  private readonly reached = new ReachedLimits();
   private readonly majority = new Majority();
 
   constructor(
@@ -144,6 +146,7 @@ export class Learner {
   review(reply: Reply): void {
     this.concurrency.review(reply);
     this.proposals.review(reply);
+    this.reached.review(reply);
     for (const [scopeId, learned] of reply.learned ?? []) {
       const run = isRecent(stateOf(learned).episode, reply.now) && this.firstRuns.take(scopeId, monotonicNow());
       if (run) this.proposals.add(run.scope, reply, (draft) => addFirstRun(draft, run));
@@ -171,6 +174,7 @@ export class Learner {
     const { grant, latencyMs, cost } = call;
     const isOwn = scope === call.scope;
     const hasMostCalls = scope.id === WHOLE_GATE || (isOwn && call.isBusyKey);
+    const statedLimits = isOwn ? call.statedLimits : scope.limits;
     return {
       ...placeOf(grant.learned?.get(scope.id)),
       waitMs: null,
@@ -179,7 +183,8 @@ export class Learner {
       isAcrossKeys: !isOwn,
       hasBacklog: isOwn && hasMostCalls && this.queue.size > FEW_WAITING,
       isKey: isOwn && scope.id !== WHOLE_GATE,
-      statedLimits: isOwn ? call.statedLimits : scope.limits,
+      statedLimits,
+      reachedLimits: statedLimits.filter((limit) => this.reached.has(scope.id, limit, grant.now)),
       latencyMs,
       relativeCost: this.meanCosts.relative(scope.id, cost),
       isExplained: false,

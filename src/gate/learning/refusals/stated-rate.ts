@@ -7,6 +7,12 @@ import type { Draft } from "../draft.js";
 import { limitedUnits } from "./costs.js";
 import { FAR_UNDER } from "./measuring.js";
 
+export interface StatedLimits {
+  statedLimits: readonly Limit[];
+  /** Those of them that have lately held calls. */
+  reachedLimits: readonly Limit[];
+}
+
 export interface StatedRate {
   limit: Limit;
   isSpaced: boolean;
@@ -16,7 +22,7 @@ export interface StatedRate {
 
 export const SPACING = "learned spacing";
 /** A limit with a longer period is an allowance, which nobody wants spread evenly. */
-const LONGEST_PERIOD_MS = 65_000;
+export const LONGEST_PERIOD_MS = 65_000;
 /** A search has come down to one of the user's limits once it is under this many times its rate. */
 const NEAR = 2;
 /** Spacing keeps a margin under its rate. A quota's size is exact, but the estimate of its period can move much further. */
@@ -63,15 +69,16 @@ function likelyRates(scope: Scope, statedLimits: readonly Limit[], draft: Draft)
 
 /**
  * The rate whose burst is most likely to have been too large. It is in a unit that refusals point to, or else in requests.
- * There it is the one with the shortest period, until the search has come down to a slower one.
+ * There it is the one with the shortest period, until the search has come down to a slower one that the gate uses up.
  */
-export function statedRate(scope: Scope, statedLimits: readonly Limit[], draft: Draft): StatedRate | undefined {
+export function statedRate(scope: Scope, given: StatedLimits, draft: Draft): StatedRate | undefined {
   const { costEvidence, search, quotas = [] } = draft.state;
   const spacing = draft.limits.find(isSpacing);
   const isSlowedTo = (one: Limit) =>
-    search !== undefined && statedLimits.includes(one) && search.plateau < NEAR * perSecond(one);
-  const isBinding = (one: Limit) => spacing !== undefined && (one.size === spacing.size || isSlowedTo(one));
-  const rates = likelyRates(scope, statedLimits, draft);
+    search !== undefined && one.unit === "requests" && search.plateau < NEAR * perSecond(one);
+  const isBinding = (one: Limit) =>
+    spacing !== undefined && (one.size === spacing.size || (given.reachedLimits.includes(one) && isSlowedTo(one)));
+  const rates = likelyRates(scope, given.statedLimits, draft);
   const limited = limitedUnits(costEvidence);
   const tier = ({ unit }: Limit) => (limited.includes(unit) ? 0 : unit === "requests" ? 1 : 2);
   const bindingRate = (one: Limit) => (isBinding(one) ? perSecond(one) : Number.MAX_VALUE);

@@ -1,6 +1,6 @@
 // Passes refusals to the controllers, and turns their states into pauses and limits.
 
-import { type Amounts, type Limit, PER_CALL } from "../../../limits/limit.js";
+import { type Amounts, PER_CALL } from "../../../limits/limit.js";
 import { evenSpacing } from "../../../limits/transit.js";
 import type { Learned, Scope } from "../../../stores/contract.js";
 import type { Draft } from "../draft.js";
@@ -23,15 +23,14 @@ import { safeRateAfter } from "./jitter.js";
 import { asMeasured, type Callers, disprovesPace, endangersCalls, isOutage, showsRate } from "./measuring.js";
 import { afterRecount, isOfRandomKind, judgeRefusal } from "./noise.js";
 import { confirmSpacing, spaceEvenly } from "./spacing.js";
-import { isSpacing, type StatedRate, statedRate } from "./stated-rate.js";
+import { isSpacing, type StatedLimits, type StatedRate, statedRate } from "./stated-rate.js";
 
-export interface Throttle extends Refusal, Callers {
+export interface Throttle extends Refusal, Callers, StatedLimits {
   /** A quota that the gate counts down had run out, or an adaptive limit had just been raised. */
   isExplained: boolean;
   /** Whether this is the scope that searches for a rate. Two searches for one limit would each take the other for noise. */
   searches: boolean;
   relativeCost: Amounts;
-  statedLimits: readonly Limit[];
 }
 
 const RATE = "learned rate";
@@ -77,7 +76,7 @@ export function throttle(draft: Draft, scope: Scope, given: Throttle): void {
     weighCost(state, refusal.relativeCost);
     dropDisprovedPace(draft);
   }
-  const stated = statedRate(scope, refusal.statedLimits, draft);
+  const stated = statedRate(scope, refusal, draft);
   // A limit in another unit says nothing of how many calls the upstream takes.
   const isStated = stated?.callsPerSecond !== undefined;
   if (isNew) [state.isBurst, state.pace] = [stated?.isSpaced === false, paceOf(state.search, last && stated, now)];
