@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { ENFORCEMENTS } from "../../bench/matrix/enforcement.js";
 import { HEADERS, simulate } from "../../bench/matrix/simulation.js";
 import { meansOf, perMinute, perSecond, QUICK, refusalsOf, runsOf } from "./cells.js";
-import { advance, sleep, useVirtualTime } from "./simulation.js";
+import { advance, drive, sleep, useVirtualTime } from "./simulation.js";
 
 const twoLimits = (enforcement, more) => perMinute(100, enforcement, { alsoPerSecond: 10, ...more });
 
@@ -81,7 +81,6 @@ describe("a gate keeps its rate", () => {
 
   /** Keeps 40 callers busy, and returns the calls accepted in the second half of `ms`. */
   async function acceptedLater(limits, ms, answer) {
-    const gate = createGate({ limits });
     let accepted = 0;
     const send = async (permit) => {
       const feedback = answer(performance.now());
@@ -89,11 +88,7 @@ describe("a gate keeps its rate", () => {
       await sleep(feedback.throttled ? 20 : 600);
       permit.report(feedback);
     };
-    for (let caller = 0; caller < 40; caller++)
-      void (async () => {
-        for (;;) await gate.run(send, { countFrom: "arrival", retries: 5 });
-      })();
-    await advance(ms);
+    await drive({ limits, ms, callers: 40 }, (gate) => gate.run(send, { countFrom: "arrival", retries: 5 }));
     return accepted;
   }
 
