@@ -1,3 +1,4 @@
+import { channel } from "node:diagnostics_channel";
 import Bottleneck from "bottleneck/light.js";
 import { createGate, memoryStore, throttledFetch } from "headgate";
 import { ENFORCEMENTS, withLimitPerSecond } from "./enforcement.js";
@@ -101,12 +102,20 @@ function serve(cell, arrivals) {
   return () => new Promise((resolve) => setTimeout(answer, between(transitMs), resolve));
 }
 
-/** A worker's connections. Opening one takes a round trip for TCP and one for TLS, and Node closes it after 4 s idle. */
-function overConnections(fetch, { transitMs }) {
+const [created, departed] = ["undici:request:create", "undici:client:sendHeaders"].map((name) => channel(name));
+
+/**
+ * A worker's connections. Opening one takes a round trip for TCP and one for TLS, and Node closes it after 4 s idle.
+ * It publishes the diagnostics that Node's fetch does.
+ */
+function overConnections(fetch, { transitMs, keepAliveMs = 4000 }) {
   const idleSince = [];
   return async () => {
-    const isWarm = performance.now() - idleSince.pop() < 4000;
+    const request = {};
+    created.publish({ request });
+    const isWarm = performance.now() - idleSince.pop() < keepAliveMs;
     if (!isWarm) for (let leg = 0; leg < 4; leg++) await sleep(between(transitMs));
+    departed.publish({ request });
     const response = await fetch();
     idleSince.push(performance.now());
     return response;

@@ -24,7 +24,7 @@ export function runFleet(upstream, { workers = 4, callers = 64, signal, client, 
       callers: loops,
       workers: all.length,
     }));
-    const results = await runWorkers(new URL("fleet-worker.js", import.meta.url), jobs, { signal });
+    const results = await runWorkers(new URL("fleet-worker.js", import.meta.url), jobs, { signal, env: upstream.env });
     const log = await upstream.log();
     const ends = results.map((result) => result.endedAt);
     const endedAt = options.calls ? Math.max(...ends) : Math.min(...ends);

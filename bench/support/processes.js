@@ -5,8 +5,8 @@ import { once } from "node:events";
  * Starts a script that calls `answer`. `ask(name, argument)` runs one of its handlers, one question at a time,
  * and rejects if the process dies first.
  */
-export function startProcess(script, execArgv = []) {
-  const child = fork(script, { execArgv, serialization: "advanced" });
+export function startProcess(script, execArgv = [], env = {}) {
+  const child = fork(script, { execArgv, env: { ...process.env, ...env }, serialization: "advanced" });
   const exited = once(child, "exit");
   const died = exited.then(([code, signal]) => {
     throw new Error(`${script} ended with ${signal ?? `code ${code}`}`);
@@ -46,9 +46,9 @@ export function answer(handlers) {
  * Runs `script` once per job, each in a fresh process. Every one finishes its `prepare(job)` handler before any
  * starts its `run()`. Resolves with their results, once all have exited.
  */
-export async function runWorkers(script, jobs, { execArgv, signal } = {}) {
+export async function runWorkers(script, jobs, { execArgv, env, signal } = {}) {
   signal?.throwIfAborted();
-  const workers = jobs.map(() => startProcess(script, execArgv));
+  const workers = jobs.map(() => startProcess(script, execArgv, env));
   const stop = () => Promise.all(workers.map((worker) => worker.stop("SIGKILL")));
   signal?.addEventListener("abort", stop);
   try {

@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
+import { startDistantTls } from "../../test/support/distant-tls.js";
 import { passThrough } from "./pass-through.js";
 import { answer } from "./processes.js";
 
@@ -31,6 +32,10 @@ async function listen(handler) {
 
 answer({
   log: () => readLog(),
+
+  async distantTls({ port, certificate, oneWayMs }) {
+    return (await startDistantTls(port, certificate, oneWayMs)).address().port;
+  },
 
   async nginx({ replyMs, ...limit }) {
     const backendPort = replyMs ? await listen((_request, response) => accept(response, replyMs)) : limit.backendPort;

@@ -1,3 +1,7 @@
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { writeCertificate } from "../../test/support/distant-tls.js";
 import { startProcess } from "./processes.js";
 
 /**
@@ -20,6 +24,19 @@ export function startStrictLog({ limit = 50, perMs = 1000, jitterMs = 40, replyM
 /** express-rate-limit. `headers` is "none", "legacy", "draft-6", "draft-7" or "draft-8". */
 export function startExpress({ limit = 50, perMs = 1000, headers = "none", replyMs } = {}) {
   return start("express", { limit, perMs, headers, replyMs });
+}
+
+/** The same upstream behind TLS, `oneWayMs` away. A worker needs the result's `env` to trust it. */
+export async function atDistance(starting, oneWayMs) {
+  const [upstream, folder] = await Promise.all([starting, mkdtemp(join(tmpdir(), "headgate-tls-"))]);
+  const certificate = writeCertificate(folder);
+  const front = await start("distantTls", { port: new URL(upstream.url).port, certificate, oneWayMs });
+  return {
+    ...upstream,
+    url: front.url.replace("http:", "https:"),
+    env: { NODE_EXTRA_CA_CERTS: certificate.cert },
+    stop: () => Promise.all([front.stop(), upstream.stop(), rm(folder, { recursive: true })]),
+  };
 }
 
 async function start(kind, options) {

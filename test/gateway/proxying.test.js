@@ -1,14 +1,13 @@
-import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { createServer as createSecureServer } from "node:https";
 import { createServer as createTcpServer } from "node:net";
-import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
 import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
+import { writeCertificate } from "../support/distant-tls.js";
 import { freePort } from "../support/redis.js";
 import { holding, ONE_SLOT, scratchFolder, startGateway, startPair, startUpstream, until } from "./support.js";
 
@@ -163,13 +162,7 @@ describe("what passes through", () => {
   });
 
   test("one upstream is served at the root, over TLS whose certificate is checked", async (context) => {
-    const [key, cert] = ["key.pem", "cert.pem"].map((name) => join(scratchFolder(context), name));
-    const subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"];
-    execFileSync(
-      "openssl",
-      ["req", "-x509", "-newkey", "ed25519", "-nodes", "-keyout", key, "-out", cert, ...subject],
-      { stdio: "ignore" },
-    );
+    const { key, cert } = writeCertificate(scratchFolder(context));
     const create = (handle) => createSecureServer({ key: readFileSync(key), cert: readFileSync(cert) }, handle);
     const { port, seen } = await startUpstream(context, undefined, create);
     const args = [`https://127.0.0.1:${port}/v1/`, "--limit", "2/h"];

@@ -1,7 +1,7 @@
 import { concurrency, createGate, leakyBucket, memoryStore, slidingWindow } from "headgate";
 import { describe, expect, test } from "vitest";
 import { simulate } from "../../bench/matrix/simulation.js";
-import { perSecond } from "./cells.js";
+import { meansOf, perSecond } from "./cells.js";
 import { advance, between, sleep, useVirtualTime } from "./simulation.js";
 
 test.each([
@@ -19,6 +19,24 @@ test("the workers of a leaky bucket do not wait for each other's first replies",
   const { used, refused } = await simulate(perSecond(25, "log", { workers: 16, limits }));
   expect(used).toBeGreaterThan(0.93);
   expect(refused).toBe(0);
+});
+
+test.each([
+  [3, "log"],
+  [20, "log"],
+  [20, "fixed"],
+])("slow replies that keep opening connections leave %i a second whole, enforced as a %s", async (limit, kind) => {
+  const cell = perSecond(limit, kind, { replyMs: [2000, 9000], opensConnections: true, callers: 20 * limit });
+  const { used, refused } = await meansOf(cell, 4);
+  expect(used).toBeGreaterThan(0.92);
+  expect(refused).toBeLessThan(0.001);
+});
+
+test("calls that all open a connection are equally late, and are not held for it", async () => {
+  const cell = perSecond(20, "log", { transitMs: [28, 32], opensConnections: true, keepAliveMs: 0 });
+  const { settled } = await simulate(cell);
+  expect(settled.used).toBeGreaterThan(0.95);
+  expect(settled.refused).toBe(0);
 });
 
 describe("a worker whose connections take a while to open", () => {

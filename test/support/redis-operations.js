@@ -103,6 +103,7 @@ export class Operations {
       { op: "arrive", scope, limit, amount, at },
       { op: "settle", scope, limit, from: amount, to: this.pick([0, this.amount()]), at, arrived: this.chance(0.5) },
       { op: "charge", scope, limit, amount: this.amount() },
+      { op: "charge", scope, limit, amount, ...(!isLeased && { at: now + this.perMs / 8 }) },
       { op: "observe", scope, limit, amount, at, ...seen },
     ]);
   }

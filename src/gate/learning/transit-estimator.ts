@@ -21,6 +21,10 @@ const NEAR_MEMORY_MS = 30_000;
 /** Such replies are waited for while that costs a window no more than this share of itself. */
 const STALL_SHARE = 0.25;
 const LONGEST_STALL_MS = 250;
+/** A request that has not left by now was waiting for a connection. */
+const PROMPT_MS = 10;
+/** Most replies have freed their connections by now, so if no request has left promptly for this long, none are kept. */
+const UNPOOLED_MS = 10_000;
 const RECENT_MS = 2000;
 const SMOOTHING = 0.2;
 
@@ -35,6 +39,9 @@ export class TransitEstimator {
   private nearUntil = Number.NEGATIVE_INFINITY;
   /** How long calls would count as on their way if all were given the longer bound. */
   private meanMs: number | undefined;
+  /** When the latest request left, if it was late, and how long all have been, not counting long idle times. */
+  private leftLateAt: number | undefined;
+  private allLateMs = 0;
   /** The calls that this worker has sent since it was last idle. */
   spellCalls = 0;
 
@@ -67,6 +74,14 @@ export class TransitEstimator {
     if (coldMs > 0) this.spellCalls = 0;
     this.spellCalls++;
     this.sentAt = now;
+  }
+
+  /** Notes a request that left `afterMs` after its call started. Calls that are all late squeeze none together. */
+  isLaterThanOthers(afterMs: number, now: number): boolean {
+    const isLate = afterMs > PROMPT_MS;
+    this.allLateMs = isLate ? this.allLateMs + Math.min(now - (this.leftLateAt ?? now), IDLE_MS) : 0;
+    this.leftLateAt = isLate ? now : undefined;
+    return isLate && this.allLateMs <= UNPOOLED_MS;
   }
 
   answered(sentAt: number, now: number, isRefused: boolean): void {

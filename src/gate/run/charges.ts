@@ -44,6 +44,11 @@ interface Charge {
   holding: Holding | undefined;
 }
 
+/** Lateness of up to this share of a limit's transit time passes for jitter. */
+const HARMLESS_LATENESS = 0.25;
+
+const isProbe = ({ kind }: Limit) => kind === "ramp" || kind === "quota";
+
 /** What the store charged for one call, and the updates that change it. */
 export class Charges {
   private readonly entries: Charge[] = [];
@@ -77,17 +82,37 @@ export class Charges {
   arrive(onlyProbes = false, sinceGrantMs = 0): void {
     for (const charge of this.entries) {
       const { scope, limit, amount, at } = charge;
-      const isProbe = limit.kind === "ramp" || limit.kind === "quota";
-      if (charge.hasArrived || (onlyProbes && !isProbe)) continue;
+      if (charge.hasArrived || (onlyProbes && !isProbe(limit))) continue;
       // The store has counted it as arrived by now, and an exchange to say so would hold up the next ask.
       // While limits are being probed, it is also how an idle worker hears of a refusal and adds its calls to the count.
-      if (!isProbe && at <= timeFor(limit, this.grant) + sinceGrantMs) {
+      if (!isProbe(limit) && at <= timeFor(limit, this.grant) + sinceGrantMs) {
         charge.hasArrived = true;
         continue;
       }
       this.noteArrival(charge, this.outbox.send({ op: "arrive", scope, limit, amount, at }));
-      if (isProbe) this.outbox.freed.add(scope.id);
+      if (isProbe(limit)) this.outbox.freed.add(scope.id);
     }
+  }
+
+  /**
+   * The call has left this long after it started, so a window must hold it for longer. Returns whether one must.
+   * That would not help a bucket, whose next calls have already left.
+   */
+  postpone(lateMs: number): boolean {
+    let isPostponed = false;
+    for (const charge of this.entries) {
+      const { scope, limit, amount } = charge;
+      if (charge.hasArrived || isProbe(limit) || limit.kind === "bucket") continue;
+      const at = timeFor(limit, this.grant) + (this.grant.delayMs ?? 0) + lateMs + limit.transitMs;
+      if (at - charge.at <= HARMLESS_LATENESS * limit.transitMs) continue;
+      this.outbox.next.updates.push(
+        { op: "settle", scope, limit, from: amount, to: 0, at: charge.at, arrived: false },
+        { op: "charge", scope, limit, amount, at },
+      );
+      charge.at = at;
+      isPostponed = true;
+    }
+    return isPostponed;
   }
 
   /** Notes the call's arrival on a learned limit, with what its response said of that limit. */

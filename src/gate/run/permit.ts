@@ -1,6 +1,8 @@
 import { invalid, show } from "../../common/check.js";
+import { monotonicNow } from "../../common/clock.js";
 import { HeadgateError } from "../../common/errors.js";
 import { type Amounts, unitFor } from "../../limits/limit.js";
+import { DEPARTED } from "../departed.js";
 import { type Events, warn } from "../events.js";
 import type { Learner } from "../learning/learner.js";
 import type { ResolvedCallOptions } from "../options/call-options.js";
@@ -21,7 +23,7 @@ export interface PermitHost {
   readonly events: Events;
   readonly running: RunningCalls;
   readonly outbox: Outbox;
-  readonly learner: Pick<Learner, "observe" | "isSharedPause" | "refunds">;
+  readonly learner: Pick<Learner, "observe" | "isSharedPause" | "refunds" | "transit">;
   readonly breaker: Pick<Breaker, "record" | "ignore"> | undefined;
   /** Has the outbox sent. */
   sync(): void;
@@ -107,6 +109,11 @@ export class GatePermit extends BasePermit {
       this.host.events.emit.throttled?.({ key, cost, priority, waitMs: feedback.waitMs, willRetry: this.willRetry });
     }
     this.host.sync();
+  }
+
+  [DEPARTED](afterMs: number): void {
+    if (this.isReleased || !this.host.learner.transit.isLaterThanOthers(afterMs, monotonicNow())) return;
+    if (this.ensureCharges().postpone(afterMs)) this.host.sync();
   }
 
   /** Hands the call's slots, and its charge as far as the request repeats it, to a request that its work makes. */

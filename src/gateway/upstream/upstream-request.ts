@@ -105,6 +105,7 @@ export class UpstreamRequest implements OutgoingRequest<UpstreamResponse> {
     given: BodyInit | undefined,
     signal: AbortSignal | undefined,
     changed?: Headers,
+    onDeparture?: () => void,
   ): Promise<UpstreamResponse> {
     const { origin, method, target, silenceMs } = this.#parts;
     const body = typeof given === "string" ? Buffer.from(given) : (given as Buffer | undefined);
@@ -131,11 +132,13 @@ export class UpstreamRequest implements OutgoingRequest<UpstreamResponse> {
         fail(new GatewayError("HEADGATE_UPSTREAM_UNREACHABLE", `no response from ${origin.name}: ${reason}`));
       const onAbort = () => fail(signal?.reason);
 
-      if (!this.isConnected) {
+      if (this.isConnected) onDeparture?.();
+      else {
         const timer = setTimeout(timeOut, CONNECT_MS, `took no connection in ${CONNECT_MS} ms`);
         const onConnect = () => {
           this.isConnected = true;
           clearTimeout(timer);
+          onDeparture?.();
         };
         request.once("socket", (socket: Socket) => {
           socket.once(origin.isSecure ? "secureConnect" : "connect", onConnect);

@@ -37,6 +37,7 @@ export class Attempt<R extends IncomingResponse> {
     // The whole request is kept, since a `Request`'s signal stops working once the `Request` is collected.
     private readonly outgoing: OutgoingRequest<R>,
     timeoutMs: number,
+    private readonly onDeparture?: () => void,
   ) {
     const { signal, method, origin } = outgoing;
     // A client leaves a listener on its signal for every call, so it gets the caller's only once.
@@ -61,7 +62,7 @@ export class Attempt<R extends IncomingResponse> {
   private sendWith(gate: Gate | undefined, body: BodyInit | undefined, headers?: Headers): Promise<R> {
     const { outgoing, signal } = this;
     const send = { outgoing, gate, outer: outgoing.outerSend, isOver: false };
-    return sendWithin(send, () => outgoing.send(body, signal, headers));
+    return sendWithin(send, () => outgoing.send(body, signal, headers, this.onDeparture));
   }
 
   receive(response: R): void {

@@ -1,4 +1,5 @@
 import { monotonicNow } from "../../common/clock.js";
+import { reportDeparture } from "../../gate/departed.js";
 import { holdMemory, releaseMemory } from "../../gate/queue/memory.js";
 import { whenReleased } from "../../gate/released.js";
 import { prepaymentsOf } from "../../gate/run/prepayments.js";
@@ -102,8 +103,10 @@ export class ThrottledCall<R extends IncomingResponse> {
     this.refused?.discard();
     this.refused = undefined;
     outgoing.signal?.throwIfAborted();
-    const attempt = new Attempt<R>(outgoing, settings.timeoutMs);
-    const sentAt = settings.preset || settings.settlers.length > 0 ? monotonicNow() : 0;
+    const sentAt = monotonicNow();
+    const attempt = new Attempt<R>(outgoing, settings.timeoutMs, () =>
+      reportDeparture(permit, monotonicNow() - sentAt),
+    );
     try {
       attempt.receive(await attempt.send(plan));
     } catch (error) {

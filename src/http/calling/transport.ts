@@ -34,8 +34,16 @@ export interface OutgoingRequest<R extends IncomingResponse = IncomingResponse> 
   readonly body: RequestBody | undefined;
   /** What `enclosingSend` gave when the caller made the request, if its client can be sent through by another. */
   readonly outerSend?: Send | undefined;
-  /** Sends one try. `body` is what the request's own gave for it, or a preset's rewrite, which brings `headers` too. */
-  send(body: BodyInit | undefined, signal: AbortSignal | undefined, headers?: Headers): Promise<R>;
+  /**
+   * Sends one try. `body` is what the request's own gave for it, or a preset's rewrite, which brings `headers` too.
+   * A client that can tell calls `onDeparture` when the try has a connection to go out on.
+   */
+  send(
+    body: BodyInit | undefined,
+    signal: AbortSignal | undefined,
+    headers?: Headers,
+    onDeparture?: () => void,
+  ): Promise<R>;
   /** Whether the body of the try that has just been answered is known to have arrived with its head. */
   hasBodyArrived?(): boolean;
   /** Whether a try's error proves that nothing was sent. What undici reports of its connections is known without this. */

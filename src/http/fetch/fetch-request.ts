@@ -10,7 +10,7 @@ import {
   type RequestBody,
 } from "../calling/request-body.js";
 import type { OutgoingRequest, Send } from "../calling/transport.js";
-import { BodyWatch } from "./body-watch.js";
+import { RequestWatch } from "./request-watch.js";
 
 export type FetchInput = string | URL | Request;
 export type Fetch = (input: FetchInput, init?: RequestInit) => Promise<Response>;
@@ -99,7 +99,7 @@ export class FetchRequest implements OutgoingRequest<Response> {
   private readonly request: Request | undefined;
   /** The fields of the init that are passed on as they are. */
   private readonly rest: RequestInit;
-  private bodyWatch: BodyWatch | undefined;
+  private requestWatch: RequestWatch | undefined;
   private parsedUrl: URL | undefined;
   private wasSent = false;
 
@@ -138,13 +138,18 @@ export class FetchRequest implements OutgoingRequest<Response> {
     return this.parsedUrl;
   }
 
-  send(body: BodyInit | undefined, signal: AbortSignal | undefined, headers = this.headers): Promise<Response> {
-    this.bodyWatch = new BodyWatch();
-    return this.bodyWatch.watch(() => this.callFetch(body, signal, headers));
+  send(
+    body: BodyInit | undefined,
+    signal: AbortSignal | undefined,
+    headers = this.headers,
+    onDeparture?: () => void,
+  ): Promise<Response> {
+    this.requestWatch = new RequestWatch(onDeparture);
+    return this.requestWatch.watch(() => this.callFetch(body, signal, headers));
   }
 
   hasBodyArrived(): boolean {
-    return this.bodyWatch?.isComplete() ?? false;
+    return this.requestWatch?.isComplete() ?? false;
   }
 
   private callFetch(body: BodyInit | undefined, signal: AbortSignal | undefined, headers?: Headers): Promise<Response> {

@@ -30,6 +30,7 @@ export class AttemptHandler implements Dispatcher.DispatchHandler {
     private readonly handler: Dispatcher.DispatchHandler,
     private readonly resolve: (response: DispatchResponse) => void,
     private readonly reject: (error: unknown) => void,
+    private readonly onDeparture: (() => void) | undefined,
   ) {
     // undici offers no way to abort until it has a connection, so the caller does not wait for that.
     signal?.addEventListener("abort", () => {
@@ -44,6 +45,8 @@ export class AttemptHandler implements Dispatcher.DispatchHandler {
   }
 
   onRequestStart(controller: Controller, context: AttemptHandler["context"]): void {
+    // A redirect that an interceptor further in follows starts another request.
+    if (!this.hasStarted) this.onDeparture?.();
     this.controller = controller;
     this.context = context;
     if (this.signal?.aborted) controller.abort(this.signal.reason);

@@ -72,12 +72,17 @@ export class DispatchRequest implements OutgoingRequest<DispatchResponse> {
     this.body = requestBodyOf(options.body, this.headers);
   }
 
-  send(given: BodyInit | undefined, signal: AbortSignal | undefined, changed?: Headers): Promise<DispatchResponse> {
+  send(
+    given: BodyInit | undefined,
+    signal: AbortSignal | undefined,
+    changed?: Headers,
+    onDeparture?: () => void,
+  ): Promise<DispatchResponse> {
     const body = given as Dispatcher.DispatchOptions["body"];
     const headers = changed ? Object.fromEntries(changed) : this.options.headers;
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
-      this.latest = new AttemptHandler(signal, this.handler, resolve, reject);
+      this.latest = new AttemptHandler(signal, this.handler, resolve, reject, onDeparture);
       this.dispatch({ ...this.options, headers, body }, this.latest);
     });
   }

@@ -62,7 +62,7 @@ export function applyToUsage(usage: Usage, update: UsageUpdate, now: number, { w
       settle(usage, limit, now, update.from, update.to, update.arrived ? Math.min(update.at, now) : update.at);
       break;
     case "charge":
-      charge(usage, limit, now, update.amount);
+      charge(usage, limit, now, update.amount, update.at);
       break;
     case "observe":
       observe(usage, limit, now, update);

@@ -79,8 +79,8 @@ return {
   end),
 
   charge = onUsage(function(request, usage, fields)
-    local amount, rest = read("<d", request.bytes, fields)
-    need("usage").charge(usage, amount)
+    local amount, arrivesAt, rest = read("<dd", request.bytes, fields)
+    need("usage").charge(usage, amount, arrivesAt)
     return rest
   end),
 

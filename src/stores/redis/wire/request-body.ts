@@ -126,12 +126,11 @@ export class RequestBody {
     if ("limit" in update) writer.count(placeIn(this.limitPlaces, update.limit));
     switch (update.op) {
       case "arrive":
+      case "charge":
       case "hold":
-        return writer.number(update.amount).number(update.at);
+        return writer.number(update.amount).number(update.at ?? 0);
       case "settle":
         return writer.number(update.from).number(update.to).number(update.at).byte(update.arrived);
-      case "charge":
-        return writer.number(update.amount);
       case "observe":
         writer.number(update.remaining).number(update.resetMs).byte(update.putsOffReset);
         return writer

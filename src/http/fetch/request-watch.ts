@@ -1,28 +1,30 @@
 import { subscribe } from "node:diagnostics_channel";
 
-// A small body usually comes in the same packet as its headers. Node's fetch does not say so, but undici, which it is
-// built on, does. Knowing it saves putting a stream around the body only to see it end.
+// Node's fetch does not say when a request gets its connection, or that a small body came in the same packet as its
+// headers. But undici, which it is built on, does. The second saves putting a stream around a body only to see it end.
 
-const WATCH = Symbol("headgate.bodyWatch");
+const WATCH = Symbol("headgate.requestWatch");
 
 interface UndiciRequest {
   /** Whether all of the response has arrived. */
   completed: boolean;
-  [WATCH]?: BodyWatch;
+  [WATCH]?: RequestWatch;
 }
 
 let isSubscribed = false;
-let sending: BodyWatch | undefined;
+let sending: RequestWatch | undefined;
 /** Whose response was the latest to begin, if it is one that is watched. */
-let latest: BodyWatch | undefined;
+let latest: RequestWatch | undefined;
 
-/** Finds out whether the body of one try has arrived. With any other runtime or client, it never knows. */
-export class BodyWatch {
+/** Finds out when one try departs, and whether its body has arrived. With any other runtime or client, it never knows. */
+export class RequestWatch {
   private request: UndiciRequest | undefined;
+
+  constructor(private readonly onDeparture: (() => void) | undefined) {}
 
   /** Calls the client, and notes the first request that it hands to undici. */
   watch<R>(callClient: () => R): R {
-    if (!isSubscribed) BodyWatch.subscribe();
+    if (!isSubscribed) RequestWatch.subscribe();
     const outer = sending;
     sending = this;
     try {
@@ -45,6 +47,9 @@ export class BodyWatch {
       if (!sending || sending.request) return;
       sending.request = (message as { request: UndiciRequest }).request;
       sending.request[WATCH] = sending;
+    });
+    subscribe("undici:client:sendHeaders", (message) => {
+      (message as { request: UndiciRequest }).request[WATCH]?.onDeparture?.();
     });
     subscribe("undici:request:headers", (message) => {
       latest = (message as { request: UndiciRequest }).request[WATCH];
