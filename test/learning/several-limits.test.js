@@ -41,6 +41,14 @@ describe("told both 10 a second and 100 a minute", () => {
   });
 });
 
+test("a counter stays in force when its spacing keeps it from running low, and so from being stated", async () => {
+  const cell = twoLimits("counter", { limit: 300, says: "quota headers" });
+  for (const { settled } of await runsOf(cell, 4)) {
+    expect(settled.used).toBeGreaterThan(0.93);
+    expect(settled.refused).toBe(0);
+  }
+});
+
 test("a Retry-After that is shorter than the reset does not hide a small sliding counter", async () => {
   const says = (verdict, now) => [...HEADERS["quota headers"](verdict, now), ...HEADERS["Retry-After"](verdict, now)];
   for (const { settled } of await runsOf(perMinute(10, "counter", { says, replyMs: QUICK }), 10))

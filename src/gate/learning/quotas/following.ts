@@ -13,6 +13,7 @@ import { dropRate, hurryFrom, undoProbe } from "../refusals/throttling.js";
 import type { ReportedCall } from "../reported-call.js";
 import { isProbe, placeOf, stateOf } from "../state.js";
 import { afterStatement } from "./inference.js";
+import { afterLeftOut } from "./lapsing.js";
 import { countEndOf, countOf, limitOf, type QuotaModel, rateOf } from "./model.js";
 import { keepsRefusing, usableOf } from "./refill.js";
 import { HOLD_GROWTH, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
@@ -101,14 +102,6 @@ function adopt(draft: Draft, statement: Statement): void {
   if (isNewRate && !ownLimits.some((own) => perSecond(own) <= rate)) dropRate(draft, rate);
 }
 
-function letLapse(draft: Draft, { name, graceMs }: QuotaModel, leftOutAt: number): void {
-  const at = draft.now + graceMs;
-  const lapse = (one: QuotaModel) => (one.name === name ? { leftOutAt, ...one, until: Math.min(one.until, at) } : one);
-  draft.state.quotas = draft.state.quotas?.map(lapse) ?? [];
-  draft.lift((limit) => limit.name === name, at);
-  draft.keepFor(0);
-}
-
 export interface QuotaReading {
   /** A quota that the gate counts has too little left for such a call. */
   isSpent: boolean;
@@ -168,9 +161,8 @@ export function followQuotas(
   }
   if (feedback.failed) return { isSpent, waitMs };
   for (const model of models) {
-    const { name, since, until, graceMs } = model;
-    const isLeftOut = since <= grant.now && until > now + graceMs && !quotas.some((one) => nameOf(one) === name);
-    if (isLeftOut) proposals.add(scope, grant, (draft) => letLapse(draft, model, grant.now));
+    const change = quotas.some((one) => nameOf(one) === model.name) ? undefined : afterLeftOut(model, call, now);
+    if (change) proposals.add(scope, grant, change);
   }
   return { isSpent, waitMs };
 }

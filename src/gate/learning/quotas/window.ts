@@ -45,23 +45,18 @@ const isRounded = ({ periodMs, longestReset }: QuotaModel) => periodMs > SHORT_M
 const hasStood = ({ since, longestReset }: QuotaModel, { grantedAt }: Statement) =>
   grantedAt >= since + longestReset.ms - RESET_ROUNDING_MS;
 
-/**
- * Whether the first statement of a window shows much of it used by the gate's calls of the last one. A quota that is stated
- * only when it runs low shows that by running low too soon.
- */
+/** Whether the first statement of a window shows much of it used by the gate's calls of the last one. */
 function carriesOver(model: QuotaModel, stated: Statement): boolean {
-  const { countedFrom, capacity, longestReset, leftOutAt } = model;
-  const isIntermittent = leftOutAt !== undefined && isLongerOfTwo(stated);
-  const usedShare = 1 - levelOf(stated, capacity);
-  const isOwn = ownPeriodMs(stated) > 0;
+  const { countedFrom, capacity, longestReset, periodMs, leftOutAt } = model;
+  const [usedShare, isOwn] = [1 - levelOf(stated, capacity), ownPeriodMs(stated) > 0];
   if (!hasEnded(model, stated) || usedShare <= CARRIED[isOwn ? "ofOwnLimit" : "ofAnother"]) return false;
-  // The resets of a quota that is seldom stated do not show how long its windows are.
-  const lateMs = isIntermittent ? stated.grantedAt - model.endsAt : longestReset.ms - stated.resetMs;
-  const hasJustOpened = lateMs <= Math.max(RESET_ROUNDING_MS, OPENING * model.periodMs);
   // A refusal starts the store's count again. But it is evidence itself, if the gate had kept to this limit.
-  if (countedFrom.round !== stated.round && isOwn) return hasJustOpened || isIntermittent;
+  const wasRefused = isOwn && countedFrom.round !== stated.round;
   const unexplained = usedShare - Math.min(1, takenSince(countedFrom, stated) / capacity);
-  return unexplained > CARRY_ERROR ? isIntermittent : hasJustOpened && unexplained > -CARRY_ERROR;
+  // A quota that is stated only when it runs low is not seen to open, but it runs low too soon.
+  if (leftOutAt !== undefined && isLongerOfTwo(stated)) return wasRefused || unexplained > CARRY_ERROR;
+  const hasJustOpened = longestReset.ms - stated.resetMs <= Math.max(RESET_ROUNDING_MS, OPENING * periodMs);
+  return hasJustOpened && (wasRefused || Math.abs(unexplained) <= CARRY_ERROR);
 }
 
 /** A count would wait for the next reset, though a sliding counter has room long before that. */
