@@ -1,7 +1,7 @@
 // Calls of mixed cost, against upstreams that limit either calls or what they cost.
 // Slow: simulates twenty minutes of traffic.
 import { expect, test } from "vitest";
-import { between, drive, sleep, useVirtualTime } from "./simulation.js";
+import { between, drive, restartClock, sleep, useVirtualTime } from "./simulation.js";
 import { bucket } from "./upstreams.js";
 
 useVirtualTime();
@@ -51,6 +51,17 @@ test.each([[[]], [["500/min"]], [["120k tokens/min"]]])(
     expect(run.lost).toBeLessThan(15);
   },
 );
+
+test("a small bucket of tokens that cheap calls keep passing is not taken for random refusals", async () => {
+  const nextCost = () => (Math.random() < 0.1 ? 8000 : 200);
+  let lost = 0;
+  for (let seed = 1; seed <= 12; seed++) {
+    restartClock(seed);
+    lost += (await simulateMixedCosts([], roomIn(12_000, TOKENS_A_SECOND), nextCost)).lost;
+  }
+  // Of about 13,000 calls. Were the refusals ignored, far more of the large ones would use up their tries.
+  expect(lost).toBeLessThan(370);
+});
 
 test("of two stated limits, calls are spaced at the one that refusals point to", async () => {
   const run = await simulateMixedCosts(["500/min", "60k tokens/min"], roomIn(20_000, TOKENS_A_SECOND));
