@@ -92,7 +92,7 @@ export type Update = { scope: Scope } & (
   | { op: "arrive"; limit: Limit; amount: number; at: number }
   /** `at` is when the charge arrives at the latest; with `arrived`, it has arrived by now. */
   | { op: "settle"; limit: Limit; from: number; to: number; at: number; arrived: boolean }
-  /** With `at`, the amount is on its way until then. */
+  /** With `at`, it puts back what a `settle` has just taken off, as on its way until then. */
   | { op: "charge"; limit: Limit; amount: number; at?: number }
   /** All that this worker holds of a leased limit, from grants in the period of `at`. Renews the lease. */
   | { op: "hold"; limit: Limit; amount: number; at: number }

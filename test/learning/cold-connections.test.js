@@ -32,9 +32,16 @@ test.each([
   expect(refused).toBeLessThan(0.001);
 });
 
-test("calls that all open a connection are equally late, and are not held for it", async () => {
-  const cell = perSecond(20, "log", { transitMs: [28, 32], opensConnections: true, keepAliveMs: 0 });
-  const { settled } = await simulate(cell);
+test("so do replies that take longer than ten seconds", async () => {
+  const cell = perSecond(20, "log", { replyMs: [12_000, 13_000], opensConnections: true, callers: 400 });
+  expect((await meansOf(cell, 4)).refused).toBeLessThan(0.001);
+});
+
+test.each([
+  ["the upstream keeps none open", 20, { keepAliveMs: 0 }],
+  ["each worker seldom has a turn", 3, { workers: 24, callers: 24 }],
+])("calls that are all late are not held for it, if %s", async (_title, limit, more) => {
+  const { settled } = await simulate(perSecond(limit, "log", { transitMs: [29, 31], opensConnections: true, ...more }));
   expect(settled.used).toBeGreaterThan(0.95);
   expect(settled.refused).toBe(0);
 });

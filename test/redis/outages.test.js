@@ -1,5 +1,6 @@
+import { channel } from "node:diagnostics_channel";
 import { setTimeout as sleep } from "node:timers/promises";
-import { budget, concurrency, fixedWindow, slidingCounter, tokenBucket } from "headgate";
+import { budget, concurrency, fixedWindow, slidingCounter, throttledFetch, tokenBucket } from "headgate";
 import { redisStore } from "headgate/redis";
 import { Redis } from "ioredis";
 import { describe, test } from "vitest";
@@ -203,6 +204,26 @@ describe.concurrent("whenDown", () => {
     site.proxy.isRefusing = false;
     await until(async () => (await remaining(observer))[0] === 60);
     context.expect(await admitted(gate, 100)).toBe(60);
+  });
+
+  test("does not charge again for a call that gets its connection meanwhile", async (context) => {
+    const site = await startSite(context);
+    const gate = onQuarter(site, ["100/min"]);
+    const observer = site.gate(["100/min"], { store: redisStore(site.server.url) });
+    await gate.record(20);
+    const send = async () => {
+      const request = {};
+      channel("undici:request:create").publish({ request });
+      site.proxy.refuse();
+      await Promise.all([gate.run(() => {}), sleep(500)]);
+      channel("undici:client:sendHeaders").publish({ request });
+      return new Response("ok");
+    };
+    await throttledFetch({ gate, fetch: send })("https://vendor.test/");
+    await gate.flush();
+    site.proxy.isRefusing = false;
+    await until(async () => (await remaining(observer))[0] < 79);
+    context.expect(await remaining(observer)).toEqual([78]);
   });
 
   test("counts the slots that it held before, and hands Redis those that it took meanwhile", async (context) => {

@@ -23,14 +23,15 @@ const STALL_SHARE = 0.25;
 const LONGEST_STALL_MS = 250;
 /** A request that has not left by now was waiting for a connection. */
 const PROMPT_MS = 10;
-/** Most replies have freed their connections by now, so if no request has left promptly for this long, none are kept. */
-const UNPOOLED_MS = 10_000;
+/** Connections are not kept open if this share of the requests that could have reused one were late. */
+const UNPOOLED = 0.75;
 const RECENT_MS = 2000;
 const SMOOTHING = 0.2;
 
 /**
  * Follows this worker's remote calls. It decides when one may count as on its way for longer than its limits can afford
  * as a rule: while connections are cold, which is when calls really are late, and while replies are quick.
+ * It also decides when a request that has waited for a connection is held for that wait.
  */
 export class TransitEstimator {
   private sentAt = Number.NEGATIVE_INFINITY;
@@ -39,9 +40,9 @@ export class TransitEstimator {
   private nearUntil = Number.NEGATIVE_INFINITY;
   /** How long calls would count as on their way if all were given the longer bound. */
   private meanMs: number | undefined;
-  /** When the latest request left, if it was late, and how long all have been, not counting long idle times. */
-  private leftLateAt: number | undefined;
-  private allLateMs = 0;
+  /** The connections that replies have freed, if they are kept open, and how often a request has been late despite one. */
+  private freeConnections = 0;
+  private lateShare = 0;
   /** The calls that this worker has sent since it was last idle. */
   spellCalls = 0;
 
@@ -76,12 +77,21 @@ export class TransitEstimator {
     this.sentAt = now;
   }
 
-  /** Notes a request that left `afterMs` after its call started. Calls that are all late squeeze none together. */
-  isLaterThanOthers(afterMs: number, now: number): boolean {
-    const isLate = afterMs > PROMPT_MS;
-    this.allLateMs = isLate ? this.allLateMs + Math.min(now - (this.leftLateAt ?? now), IDLE_MS) : 0;
-    this.leftLateAt = isLate ? now : undefined;
-    return isLate && this.allLateMs <= UNPOOLED_MS;
+  /** Returns whether a request that starts now should find a connection open. */
+  takeConnection(now: number): boolean {
+    const free = now - this.answeredAt > IDLE_MS ? 0 : this.freeConnections;
+    this.freeConnections = Math.max(0, free - 1);
+    return free > 0;
+  }
+
+  departed(afterMs: number, mayReuse: boolean): void {
+    if (mayReuse) this.lateShare += (Number(afterMs > PROMPT_MS) - this.lateShare) * SMOOTHING;
+  }
+
+  /** Whether later calls may leave more promptly than one that took this long. `msFor` has judged a lone call after idle time. */
+  mayBeOvertaken(afterMs: number): boolean {
+    const isLone = this.spellCalls === 1 && this.meanMs !== undefined;
+    return afterMs > PROMPT_MS && this.lateShare < UNPOOLED && !isLone;
   }
 
   answered(sentAt: number, now: number, isRefused: boolean): void {
@@ -89,6 +99,7 @@ export class TransitEstimator {
     const ms = Math.min(now - sentAt, LONG_BOUND_MS);
     this.meanMs = this.meanMs === undefined ? ms : this.meanMs + (ms - this.meanMs) * SMOOTHING;
     this.answeredAt = now;
+    this.freeConnections++;
     this.coldUntil = 0;
   }
 

@@ -47,8 +47,6 @@ interface Charge {
 /** Lateness of up to this share of a limit's transit time passes for jitter. */
 const HARMLESS_LATENESS = 0.25;
 
-const isProbe = ({ kind }: Limit) => kind === "ramp" || kind === "quota";
-
 /** What the store charged for one call, and the updates that change it. */
 export class Charges {
   private readonly entries: Charge[] = [];
@@ -82,29 +80,31 @@ export class Charges {
   arrive(onlyProbes = false, sinceGrantMs = 0): void {
     for (const charge of this.entries) {
       const { scope, limit, amount, at } = charge;
-      if (charge.hasArrived || (onlyProbes && !isProbe(limit))) continue;
+      const isProbe = limit.kind === "ramp" || limit.kind === "quota";
+      if (charge.hasArrived || (onlyProbes && !isProbe)) continue;
       // The store has counted it as arrived by now, and an exchange to say so would hold up the next ask.
       // While limits are being probed, it is also how an idle worker hears of a refusal and adds its calls to the count.
-      if (!isProbe(limit) && at <= timeFor(limit, this.grant) + sinceGrantMs) {
+      if (!isProbe && at <= timeFor(limit, this.grant) + sinceGrantMs) {
         charge.hasArrived = true;
         continue;
       }
       this.noteArrival(charge, this.outbox.send({ op: "arrive", scope, limit, amount, at }));
-      if (isProbe(limit)) this.outbox.freed.add(scope.id);
+      if (isProbe) this.outbox.freed.add(scope.id);
     }
   }
 
   /**
-   * The call has left this long after it started, so a window must hold it for longer. Returns whether one must.
-   * That would not help a bucket, whose next calls have already left.
+   * The call has left this long after it started, so its windows must hold it for longer. Returns whether any must.
+   * Other limits let room come back gradually, so the calls that it could crowd have already left.
    */
   postpone(lateMs: number): boolean {
     let isPostponed = false;
     for (const charge of this.entries) {
       const { scope, limit, amount } = charge;
-      if (charge.hasArrived || isProbe(limit) || limit.kind === "bucket") continue;
+      if (charge.hasArrived || (limit.kind !== "slidingWindow" && limit.kind !== "fixedWindow")) continue;
       const at = timeFor(limit, this.grant) + (this.grant.delayMs ?? 0) + lateMs + limit.transitMs;
       if (at - charge.at <= HARMLESS_LATENESS * limit.transitMs) continue;
+      // The two go in one exchange, so they free nothing.
       this.outbox.next.updates.push(
         { op: "settle", scope, limit, from: amount, to: 0, at: charge.at, arrived: false },
         { op: "charge", scope, limit, amount, at },

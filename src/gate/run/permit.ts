@@ -2,7 +2,7 @@ import { invalid, show } from "../../common/check.js";
 import { monotonicNow } from "../../common/clock.js";
 import { HeadgateError } from "../../common/errors.js";
 import { type Amounts, unitFor } from "../../limits/limit.js";
-import { DEPARTED } from "../departed.js";
+import { EXPECT_DEPARTURE } from "../departure.js";
 import { type Events, warn } from "../events.js";
 import type { Learner } from "../learning/learner.js";
 import type { ResolvedCallOptions } from "../options/call-options.js";
@@ -111,9 +111,16 @@ export class GatePermit extends BasePermit {
     this.host.sync();
   }
 
-  [DEPARTED](afterMs: number): void {
-    if (this.isReleased || !this.host.learner.transit.isLaterThanOthers(afterMs, monotonicNow())) return;
-    if (this.ensureCharges().postpone(afterMs)) this.host.sync();
+  [EXPECT_DEPARTURE](): () => void {
+    const { transit } = this.host.learner;
+    const startedAt = monotonicNow();
+    const mayReuse = transit.takeConnection(startedAt);
+    return () => {
+      const afterMs = monotonicNow() - startedAt;
+      transit.departed(afterMs, mayReuse);
+      if (this.isReleased || !transit.mayBeOvertaken(afterMs)) return;
+      if (this.ensureCharges().postpone(afterMs)) this.host.sync();
+    };
   }
 
   /** Hands the call's slots, and its charge as far as the request repeats it, to a request that its work makes. */

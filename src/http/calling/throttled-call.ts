@@ -1,5 +1,5 @@
 import { monotonicNow } from "../../common/clock.js";
-import { reportDeparture } from "../../gate/departed.js";
+import { expectDeparture } from "../../gate/departure.js";
 import { holdMemory, releaseMemory } from "../../gate/queue/memory.js";
 import { whenReleased } from "../../gate/released.js";
 import { prepaymentsOf } from "../../gate/run/prepayments.js";
@@ -103,10 +103,8 @@ export class ThrottledCall<R extends IncomingResponse> {
     this.refused?.discard();
     this.refused = undefined;
     outgoing.signal?.throwIfAborted();
-    const sentAt = monotonicNow();
-    const attempt = new Attempt<R>(outgoing, settings.timeoutMs, () =>
-      reportDeparture(permit, monotonicNow() - sentAt),
-    );
+    const attempt = new Attempt<R>(outgoing, settings.timeoutMs, expectDeparture(permit));
+    const sentAt = settings.preset || settings.settlers.length > 0 ? monotonicNow() : 0;
     try {
       attempt.receive(await attempt.send(plan));
     } catch (error) {

@@ -106,7 +106,8 @@ export class LocalShare {
     const account = this.accountOf(update.scope);
     if (update.op === "resume") account.wasResumed = true;
     if (update.op === "pause" || (update.op === "learn" && update.pauseMs !== undefined)) account.wasPaused = true;
-    if (update.op === "charge") this.noteCharge(update.scope, update.limit, update.amount);
+    // A charge with a time only moves one that has been counted.
+    if (update.op === "charge" && update.at === undefined) this.noteCharge(update.scope, update.limit, update.amount);
     if (update.op === "settle") this.noteCharge(update.scope, update.limit, Math.max(0, update.to - update.from));
   }
 
