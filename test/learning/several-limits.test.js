@@ -1,6 +1,6 @@
 import { createGate, leakyBucket } from "headgate";
 import { describe, expect, test } from "vitest";
-import { ENFORCEMENTS } from "../../bench/matrix/enforcement.js";
+import { ENFORCEMENTS, withLimitPerSecond } from "../../bench/matrix/enforcement.js";
 import { HEADERS, simulate } from "../../bench/matrix/simulation.js";
 import { meansOf, perMinute, perSecond, QUICK, refusalsOf, runsOf } from "./cells.js";
 import { advance, drive, sleep, useVirtualTime } from "./simulation.js";
@@ -153,7 +153,30 @@ describe("a batch that fits the longer limit is not spread over it", () => {
     expect(await lastBatchMs(["10/s", "100/min"], 60, undefined, slowdown())).toBeLessThan(8000);
   });
 
-  test("after such a slowdown, under two limits on tokens", async () => {
+  test("after a busy spell has shown that limit to be a sliding counter", async () => {
+    const judge = withLimitPerSecond(10, ENFORCEMENTS.counter({ limit: 300, perMs: 60_000 }));
+    const gate = createGate({ limits: ["10/s", "300/min"] });
+    const send = async (permit) => {
+      const { isAccepted, size, remaining, resetAt } = judge(performance.now());
+      const quota = { unit: "requests", limit: size, remaining, resetMs: resetAt - performance.now() };
+      await sleep(50);
+      permit.report({ throttled: !isAccepted, quotas: [quota] });
+    };
+    const tookMs = [];
+    void (async () => {
+      for (const calls of [1500, 100, 100, 100, 100]) {
+        const start = performance.now();
+        await Promise.all(Array.from({ length: calls }, () => gate.run(send, { countFrom: "arrival", retries: 5 })));
+        tookMs.push(performance.now() - start);
+        await sleep(45_000);
+      }
+    })();
+    await advance(900_000);
+    expect(tookMs[1]).toBeGreaterThan(15_000);
+    expect(tookMs[4]).toBeLessThan(12_000);
+  });
+
+  test("after a slowdown, under two limits on tokens", async () => {
     const limits = ["10k tokens/s", "100k tokens/min"];
     expect(await lastBatchMs(limits, 60, { tokens: 1000 }, slowdown())).toBeLessThan(8000);
   });

@@ -21,17 +21,12 @@ const NEAR_MEMORY_MS = 30_000;
 /** Such replies are waited for while that costs a window no more than this share of itself. */
 const STALL_SHARE = 0.25;
 const LONGEST_STALL_MS = 250;
-/** A request that has not left by now was waiting for a connection. */
-const PROMPT_MS = 10;
-/** Connections are not kept open if this share of the requests that could have reused one were late. */
-const UNPOOLED = 0.75;
 const RECENT_MS = 2000;
 const SMOOTHING = 0.2;
 
 /**
  * Follows this worker's remote calls. It decides when one may count as on its way for longer than its limits can afford
  * as a rule: while connections are cold, which is when calls really are late, and while replies are quick.
- * It also decides when a request that has waited for a connection is held for that wait.
  */
 export class TransitEstimator {
   private sentAt = Number.NEGATIVE_INFINITY;
@@ -40,9 +35,6 @@ export class TransitEstimator {
   private nearUntil = Number.NEGATIVE_INFINITY;
   /** How long calls would count as on their way if all were given the longer bound. */
   private meanMs: number | undefined;
-  /** The connections that replies have freed, if they are kept open, and how often a request has been late despite one. */
-  private freeConnections = 0;
-  private lateShare = 0;
   /** The calls that this worker has sent since it was last idle. */
   spellCalls = 0;
 
@@ -77,29 +69,11 @@ export class TransitEstimator {
     this.sentAt = now;
   }
 
-  /** Returns whether a request that starts now should find a connection open. */
-  takeConnection(now: number): boolean {
-    const free = now - this.answeredAt > IDLE_MS ? 0 : this.freeConnections;
-    this.freeConnections = Math.max(0, free - 1);
-    return free > 0;
-  }
-
-  departed(afterMs: number, mayReuse: boolean): void {
-    if (mayReuse) this.lateShare += (Number(afterMs > PROMPT_MS) - this.lateShare) * SMOOTHING;
-  }
-
-  /** Whether later calls may leave more promptly than one that took this long. `msFor` has judged a lone call after idle time. */
-  mayBeOvertaken(afterMs: number): boolean {
-    const isLone = this.spellCalls === 1 && this.meanMs !== undefined;
-    return afterMs > PROMPT_MS && this.lateShare < UNPOOLED && !isLone;
-  }
-
   answered(sentAt: number, now: number, isRefused: boolean): void {
     if (!isRefused && now - sentAt <= NEAR_MS) this.nearUntil = now + NEAR_MEMORY_MS;
     const ms = Math.min(now - sentAt, LONG_BOUND_MS);
     this.meanMs = this.meanMs === undefined ? ms : this.meanMs + (ms - this.meanMs) * SMOOTHING;
     this.answeredAt = now;
-    this.freeConnections++;
     this.coldUntil = 0;
   }
 

@@ -24,6 +24,8 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** How long it stands after a reply has left it out, and when the first call was granted whose reply did. */
   graceMs: number;
   leftOutAt?: number;
+  /** The call whose reply began the present grace. */
+  graceFrom?: Place;
   /** When the present window ends at the latest, and whether it resets more than once a period. */
   endsAt: number;
   isRolling?: boolean;

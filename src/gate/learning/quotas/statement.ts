@@ -49,7 +49,7 @@ export const HOLD_GROWTH = 11;
 export const placeAt = ({ round, sequence }: Place, grantedAt: number): Place => ({ round, sequence, grantedAt });
 
 /** What the gate's calls have taken of the quota since a place, or as much of that as the store still counts. */
-export function takenSince(from: Place, { round, sequence, amount }: Statement): number {
+export function takenSince(from: Place, { round, sequence, amount }: Place & Pick<Statement, "amount">): number {
   return (sequence - (round === from.round ? from.sequence : 0)) * amount;
 }
 

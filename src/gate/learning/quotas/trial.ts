@@ -18,7 +18,7 @@ import {
 } from "./statement.js";
 
 /** Calls at the busy share of a window's rate leave less than the low share of it. */
-const BUSY = 0.8;
+export const BUSY = 0.8;
 const LOW = 0.25;
 /** For this long beyond a period, a quota may stay high by chance. One that has run low once is given longer. */
 const TRIAL_MS = { first: 3000, later: 19_000 };
