@@ -108,16 +108,17 @@ const [created, departed] = ["undici:request:create", "undici:client:sendHeaders
  * A worker's connections. Opening one takes a round trip for TCP and one for TLS, and Node closes it after 4 s idle.
  * It publishes the diagnostics that Node's fetch does.
  */
-function overConnections(fetch, { transitMs, keepAliveMs = 4000 }) {
+function overConnections(fetch, { transitMs, closesConnections }) {
   const idleSince = [];
   return async () => {
     const request = {};
     created.publish({ request });
-    const isWarm = performance.now() - idleSince.pop() < keepAliveMs;
+    const isWarm = performance.now() - idleSince.pop() < 4000;
     if (!isWarm) for (let leg = 0; leg < 4; leg++) await sleep(between(transitMs));
     departed.publish({ request });
     const response = await fetch();
-    idleSince.push(performance.now());
+    if (closesConnections) response.headers.set("connection", "close");
+    else idleSince.push(performance.now());
     return response;
   };
 }

@@ -38,7 +38,7 @@ test("so do replies that take longer than ten seconds", async () => {
 });
 
 test.each([
-  ["the upstream keeps none open", 20, { keepAliveMs: 0 }],
+  ["the upstream closes each connection", 20, { closesConnections: true }],
   ["each worker seldom has a turn", 3, { workers: 24, callers: 24 }],
 ])("calls that are all late are not held for it, if %s", async (_title, limit, more) => {
   const { settled } = await simulate(perSecond(limit, "log", { transitMs: [29, 31], opensConnections: true, ...more }));

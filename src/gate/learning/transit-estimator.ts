@@ -61,6 +61,11 @@ export class TransitEstimator {
     return isAffordable && (isStalled || now - this.answeredAt <= RECENT_MS) ? LONG_BOUND_MS : coldMs;
   }
 
+  /** Whether the worker has sent just one call since it was idle. `msFor` has then allowed for its connection, or chosen not to. */
+  get isAloneAfterIdle(): boolean {
+    return this.spellCalls === 1 && this.meanMs !== undefined;
+  }
+
   sent(now: number): void {
     const coldMs = this.coldMs(now);
     if (coldMs > 0) this.coldUntil = now + coldMs;

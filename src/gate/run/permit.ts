@@ -17,6 +17,9 @@ import { Charges, type Grant, type InnerRequest } from "./charges.js";
 import type { RunningCalls } from "./running-calls.js";
 import { isPromiseLike, type Work } from "./work.js";
 
+/** A client may take this long over any request. One that leaves later was waiting for a connection. */
+const PROMPT_MS = 10;
+
 /** What a permit needs of its gate. */
 export interface PermitHost {
   readonly gate: string;
@@ -112,14 +115,11 @@ export class GatePermit extends BasePermit {
   }
 
   [EXPECT_DEPARTURE](): () => void {
-    const { transit } = this.host.learner;
     const startedAt = monotonicNow();
-    const mayReuse = transit.takeConnection(startedAt);
     return () => {
-      const afterMs = monotonicNow() - startedAt;
-      transit.departed(afterMs, mayReuse);
-      if (this.isReleased || !transit.mayBeOvertaken(afterMs)) return;
-      if (this.ensureCharges().postpone(afterMs)) this.host.sync();
+      const lateMs = monotonicNow() - startedAt;
+      if (lateMs <= PROMPT_MS || this.isReleased || this.host.learner.transit.isAloneAfterIdle) return;
+      if (this.ensureCharges().postpone(lateMs)) this.host.sync();
     };
   }
 

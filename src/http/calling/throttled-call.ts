@@ -10,6 +10,7 @@ import { feedbackFrom } from "../reading/feedback.js";
 import { isIdempotent } from "../reading/idempotence.js";
 import { Attempt } from "./attempt.js";
 import { type CallPlan, explainRefusal } from "./call-plan.js";
+import { keepsConnections, noteConnection } from "./closing-origins.js";
 import type { ThrottleSettings } from "./options.js";
 import { isUnsafeToResend, readWithPreset, retryAfterFor, stopHeaderFor } from "./resending.js";
 import { hideAddedEvents, isRewriteRejected } from "./rewriting.js";
@@ -103,7 +104,8 @@ export class ThrottledCall<R extends IncomingResponse> {
     this.refused?.discard();
     this.refused = undefined;
     outgoing.signal?.throwIfAborted();
-    const attempt = new Attempt<R>(outgoing, settings.timeoutMs, expectDeparture(permit));
+    const onDeparture = keepsConnections(outgoing.origin) ? expectDeparture(permit) : undefined;
+    const attempt = new Attempt<R>(outgoing, settings.timeoutMs, onDeparture);
     const sentAt = settings.preset || settings.settlers.length > 0 ? monotonicNow() : 0;
     try {
       attempt.receive(await attempt.send(plan));
@@ -120,6 +122,7 @@ export class ThrottledCall<R extends IncomingResponse> {
     }
     const { response } = attempt;
     const reading = settings.preset ? await readWithPreset(attempt, outgoing, settings.preset) : feedbackFrom(response);
+    noteConnection(outgoing.origin, response);
     const isRefusal = reading.throttled || reading.retry;
     const isUnsafe = isRefusal && isUnsafeToResend(outgoing, response, reading);
     permit.report(isUnsafe ? { ...reading, retry: false, failed: true } : reading);
