@@ -85,6 +85,12 @@ export const GROUPS = [
   },
   { title: "Ten times the limit", given: { told: 10 }, target: UNTOLD, share: 0.4 },
   { title: "Two published limits", given: {}, target: TOLD, ...TWO_LIMITS },
+  {
+    title: "The published limit; 16 workers and new connections",
+    given: { workers: 16, opensConnections: true },
+    target: TOLD,
+    share: 0.6,
+  },
 ];
 
 /** The README's rows. */

@@ -1,4 +1,13 @@
-import { concurrency, createGate, leakyBucket, memoryStore, slidingWindow } from "headgate";
+import { channel } from "node:diagnostics_channel";
+import {
+  concurrency,
+  createGate,
+  leakyBucket,
+  memoryStore,
+  slidingWindow,
+  throttledFetch,
+  tokenBucket,
+} from "headgate";
 import { describe, expect, test } from "vitest";
 import { simulate } from "../../bench/matrix/simulation.js";
 import { meansOf, perSecond } from "./cells.js";
@@ -44,6 +53,42 @@ test.each([
   const { settled } = await simulate(perSecond(limit, "log", { transitMs: [29, 31], opensConnections: true, ...more }));
   expect(settled.used).toBeGreaterThan(0.95);
   expect(settled.refused).toBe(0);
+});
+
+test.each([
+  ["a window", "log", "3/s"],
+  ["a token bucket", "bucket", tokenBucket({ limit: 3, per: "1s", burst: 2 })],
+  ["a leaky bucket", "bucket", leakyBucket({ limit: 3, per: "1s" })],
+])("first calls that have their connections hold up no short job under %s", async (_title, kind, limit) => {
+  const job = { limits: [limit], workers: 8, replyMs: [1000, 3000], durationMs: 20_000, opensConnections: true };
+  const { used, refused } = await meansOf(perSecond(3, kind, job));
+  expect(used).toBeGreaterThan(0.92);
+  expect(refused).toBe(0);
+});
+
+describe("the second call under a limit of one a second", () => {
+  useVirtualTime();
+
+  test.each([
+    ["a quarter of a second after a first call's connection opens", 100, 1350],
+    ["as long after one that opens slowly", 900, 2150],
+    ["a whole second after a first call that needs no connection, since a proxy may open one", 0, 2000],
+  ])("waits for a window that begins %s", async (_title, openMs, expectedMs) => {
+    const starts = [];
+    const fetch = async () => {
+      const request = {};
+      starts.push(performance.now());
+      channel("undici:request:create").publish({ request });
+      await sleep(openMs);
+      channel("undici:client:sendHeaders").publish({ request });
+      await sleep(3000);
+      return new Response();
+    };
+    const vendorFetch = throttledFetch({ gate: createGate({ limits: ["1/s"] }), fetch });
+    for (let call = 0; call < 2; call++) void vendorFetch("https://vendor.test/");
+    await advance(10_000);
+    expect(starts[1] - starts[0]).toBeCloseTo(expectedMs, -1);
+  });
 });
 
 describe("a worker whose connections take a while to open", () => {
