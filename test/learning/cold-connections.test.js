@@ -1,13 +1,5 @@
 import { channel } from "node:diagnostics_channel";
-import {
-  concurrency,
-  createGate,
-  leakyBucket,
-  memoryStore,
-  slidingWindow,
-  throttledFetch,
-  tokenBucket,
-} from "headgate";
+import { concurrency, createGate, leakyBucket, memoryStore, slidingWindow, throttledFetch } from "headgate";
 import { describe, expect, test } from "vitest";
 import { simulate } from "../../bench/matrix/simulation.js";
 import { meansOf, perSecond } from "./cells.js";
@@ -55,25 +47,10 @@ test.each([
   expect(settled.refused).toBe(0);
 });
 
-test.each([
-  ["a window", "log", "3/s"],
-  ["a token bucket", "bucket", tokenBucket({ limit: 3, per: "1s", burst: 2 })],
-  ["a leaky bucket", "bucket", leakyBucket({ limit: 3, per: "1s" })],
-])("first calls that have their connections hold up no short job under %s", async (_title, kind, limit) => {
-  const job = { limits: [limit], workers: 8, replyMs: [1000, 3000], durationMs: 20_000, opensConnections: true };
-  const { used, refused } = await meansOf(perSecond(3, kind, job));
-  expect(used).toBeGreaterThan(0.92);
-  expect(refused).toBe(0);
-});
-
-describe("the second call under a limit of one a second", () => {
+describe("under a limit of one a second", () => {
   useVirtualTime();
 
-  test.each([
-    ["a quarter of a second after a first call's connection opens", 100, 1350],
-    ["as long after one that opens slowly", 900, 2150],
-    ["a whole second after a first call that needs no connection, since a proxy may open one", 0, 2000],
-  ])("waits for a window that begins %s", async (_title, openMs, expectedMs) => {
+  async function startGaps(url, openMs, headers) {
     const starts = [];
     const fetch = async () => {
       const request = {};
@@ -82,12 +59,33 @@ describe("the second call under a limit of one a second", () => {
       await sleep(openMs);
       channel("undici:client:sendHeaders").publish({ request });
       await sleep(3000);
-      return new Response();
+      return new Response(null, { headers });
     };
     const vendorFetch = throttledFetch({ gate: createGate({ limits: ["1/s"] }), fetch });
-    for (let call = 0; call < 2; call++) void vendorFetch("https://vendor.test/");
-    await advance(10_000);
-    expect(starts[1] - starts[0]).toBeCloseTo(expectedMs, -1);
+    for (let call = 0; call < 8; call++) void vendorFetch(url);
+    await advance(30_000);
+    return starts.slice(1).map((at, index) => at - starts[index]);
+  }
+
+  // A proxy, a redirect or a streamed body can still delay a call that has its connection.
+  test.each([
+    [0, 2000],
+    [40, 2000],
+    [900, 2000],
+    [1500, 2535],
+  ])(
+    "a first call that connects in %i ms keeps all of its second, and holds the next for %i ms",
+    async (openMs, ms) => {
+      expect((await startGaps("https://vendor.test/", openMs))[0]).toBeCloseTo(ms, -1);
+    },
+  );
+
+  test.each([
+    ["keep-alive", 1235],
+    ["close", 1035],
+    ["Upgrade, Close", 1035],
+  ])("calls that connect in 200 ms to an origin that says Connection: %s start %i ms apart", async (connection, ms) => {
+    expect((await startGaps("https://closing.test/", 200, { connection })).at(-1)).toBeCloseTo(ms, -1);
   });
 });
 

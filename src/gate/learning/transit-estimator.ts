@@ -13,8 +13,6 @@ const ALL_COLD_MS = 5000;
 const NO_BURST_MS = 500;
 /** Opening connections again may cost this share of the time for which they were idle. */
 const REOPENING = 0.05;
-/** A call keeps this share of its time for a new connection once it has one, since the upstream's side may be cold too. */
-const KEPT_ONCE_CONNECTED = 0.25;
 /** Waiting for a quick reply is exact, and worth a little more than the bound. */
 const WORTH_WAITING = 1.5;
 /** An upstream that can answer this soon is near, so its slower replies most likely stalled on the way. */
@@ -66,11 +64,6 @@ export class TransitEstimator {
   /** Whether the worker has sent just one call since it was idle. `msFor` has then allowed for its connection, or chosen not to. */
   get isAloneAfterIdle(): boolean {
     return this.spellCalls === 1 && this.meanMs !== undefined;
-  }
-
-  /** If a call that starts now has been allowed time to open a connection, how much of that it keeps once it has one. */
-  msOnceConnected(minTransitMs: number, now: number): number | undefined {
-    return now < this.coldUntil ? minTransitMs * KEPT_ONCE_CONNECTED : undefined;
   }
 
   sent(now: number): void {

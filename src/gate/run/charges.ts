@@ -30,15 +30,6 @@ export interface InnerRequest {
   cost: Amounts;
 }
 
-/** A request has its connection. */
-interface Departure {
-  /** How long after its call's start. */
-  lateMs: number;
-  /** Replaces the grant's, which may then move a charge earlier. */
-  minTransitMs: number | undefined;
-  mayPostpone: boolean;
-}
-
 /** What one call was charged on one limit. */
 interface Charge {
   scope: Scope;
@@ -53,8 +44,8 @@ interface Charge {
   holding: Holding | undefined;
 }
 
-/** A move of up to this share of a limit's transit time passes for jitter. */
-const HARMLESS_MOVE = 0.25;
+/** Lateness of up to this share of a limit's transit time passes for jitter. */
+const HARMLESS_LATENESS = 0.25;
 
 /** What the store charged for one call, and the updates that change it. */
 export class Charges {
@@ -103,27 +94,25 @@ export class Charges {
   }
 
   /**
-   * Counts the call's transit time from its departure, and returns whether any charge has moved. Only a window's moves
-   * later: other limits let room come back gradually, so the calls that it could crowd have already left.
+   * The call has left this long after it started, so its windows must hold it for longer. Returns whether any must.
+   * Other limits let room come back gradually, so the calls that it could crowd have already left.
    */
-  depart({ lateMs, minTransitMs, mayPostpone }: Departure): boolean {
-    let hasMoved = false;
+  postpone(lateMs: number): boolean {
+    let isPostponed = false;
     for (const charge of this.entries) {
       const { scope, limit, amount } = charge;
-      const leftAt = timeFor(limit, this.grant) + (this.grant.delayMs ?? 0) + lateMs;
-      const at = leftAt + Math.max(limit.transitMs, minTransitMs ?? 0);
-      const isWindow = limit.kind === "slidingWindow" || limit.kind === "fixedWindow";
-      const mayMove = at < charge.at ? minTransitMs !== undefined : mayPostpone && isWindow;
-      if (charge.hasArrived || !mayMove || Math.abs(at - charge.at) <= HARMLESS_MOVE * limit.transitMs) continue;
+      if (charge.hasArrived || (limit.kind !== "slidingWindow" && limit.kind !== "fixedWindow")) continue;
+      const at = timeFor(limit, this.grant) + (this.grant.delayMs ?? 0) + lateMs + limit.transitMs;
+      if (at - charge.at <= HARMLESS_LATENESS * limit.transitMs) continue;
       // The two go in one exchange, so they free nothing.
       this.outbox.next.updates.push(
         { op: "settle", scope, limit, from: amount, to: 0, at: charge.at, arrived: false },
         { op: "charge", scope, limit, amount, at },
       );
       charge.at = at;
-      hasMoved = true;
+      isPostponed = true;
     }
-    return hasMoved;
+    return isPostponed;
   }
 
   /** Notes the call's arrival on a learned limit, with what its response said of that limit. */

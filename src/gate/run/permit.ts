@@ -115,14 +115,11 @@ export class GatePermit extends BasePermit {
   }
 
   [EXPECT_DEPARTURE](): () => void {
-    const { transit } = this.host.learner;
     const startedAt = monotonicNow();
-    const minTransitMs = transit.msOnceConnected(this.grant.minTransitMs ?? 0, startedAt);
     return () => {
       const lateMs = monotonicNow() - startedAt;
-      if (lateMs <= PROMPT_MS || this.isReleased) return;
-      const mayPostpone = !transit.isAloneAfterIdle;
-      if (this.ensureCharges().depart({ lateMs, minTransitMs, mayPostpone })) this.host.sync();
+      if (lateMs <= PROMPT_MS || this.isReleased || this.host.learner.transit.isAloneAfterIdle) return;
+      if (this.ensureCharges().postpone(lateMs)) this.host.sync();
     };
   }
 

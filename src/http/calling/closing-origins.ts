@@ -9,6 +9,6 @@ export const keepsConnections = (origin: string) => !closing.has(origin);
 
 export function noteConnection(origin: string, { headers }: IncomingResponse): void {
   if (closing.size >= MOST_ORIGINS) closing.clear();
-  if (headers.get("connection")?.toLowerCase() === "close") closing.add(origin);
+  if (/\bclose\b/i.test(headers.get("connection") ?? "")) closing.add(origin);
   else closing.delete(origin);
 }
