@@ -91,6 +91,7 @@ export const GROUPS = [
     target: TOLD,
     share: 0.6,
   },
+  { title: "The published limit; 60 ms of jitter", given: { transitMs: [20, 80] }, target: TOLD, share: 0.6 },
 ];
 
 /** The README's rows. */
