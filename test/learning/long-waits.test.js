@@ -2,7 +2,7 @@
 // Slow: simulates minutes of traffic.
 import { describe, expect, test } from "vitest";
 import { alwaysRetryAfter, HEADERS, simulate } from "../../bench/matrix/simulation.js";
-import { perMinute, perSecond, QUICK, refusalsOf } from "./cells.js";
+import { perMinute, perSecond, QUICK, refusalsOf, runsOf } from "./cells.js";
 
 const MINUTE = 60_000;
 
@@ -17,6 +17,18 @@ describe.each(["a reset in milliseconds", "a reset that is two hours late", "a r
         expect([refused, lost]).toEqual([0, 0]);
       },
     );
+
+    test.each([
+      [perSecond(3, "bucket", { replyMs: QUICK }), 0.93, 0.015],
+      [perSecond(20, "bucket"), 0.93, 0.015],
+      [perMinute(180, "bucket", { replyMs: [2000, 9000] }), 0.93, 0.015],
+      [perSecond(20, "fixed", { told: 2 }), 0.85, 0.03],
+    ])("gives way to a stated limit that allows more than its quota each second: %j", async (cell, least, most) => {
+      const { used, refused, lost } = await simulate({ ...cell, says, callers: 100 });
+      expect(used).toBeGreaterThan(least);
+      expect(refused).toBeLessThan(most);
+      expect(lost).toBe(0);
+    });
   },
 );
 
@@ -53,11 +65,29 @@ test.each(["a reset in milliseconds", "a reset that is two hours late"])(
   },
 );
 
-test("a true reset costs two refusals if the limit was stated for the wrong period", async () => {
-  const cell = perMinute(100, "fixed", { says: "quota headers", limits: ["100/s"], replyMs: QUICK, callers: 20 });
-  const run = await simulate(cell);
-  expect(run.used).toBeGreaterThan(0.99);
-  expect([refusalsOf(run), run.lost]).toEqual([2, 0]);
+describe.each(["100/s", "250/s"])("under %s, a true quota of 100", (limit) => {
+  const given = { says: "quota headers", limits: [limit], replyMs: QUICK, callers: 20 };
+
+  test("costs two refusals", async () => {
+    const run = await simulate(perMinute(100, "fixed", given));
+    expect(run.used).toBeGreaterThan(0.99);
+    expect([refusalsOf(run), run.lost]).toEqual([2, 0]);
+  });
+
+  test("is kept to though its upstream accepts the excess", async () => {
+    let remaining = 100;
+    const says = (_verdict, now) =>
+      HEADERS["quota headers"]({ size: 100, remaining: Math.max(0, --remaining), resetAt: 60 * MINUTE }, now);
+    const { arrivals } = await simulate(perSecond(1000, "log", { ...given, says, durationMs: 10 * MINUTE }));
+    // Two calls test the doubt, and then one a minute tests the hold.
+    expect(arrivals.length).toBe(100 + 2 + 9);
+  });
+});
+
+test("a doubt ends though a sliding counter has room for every other call that tests it", async () => {
+  const cell = perMinute(30, "counter", { says: "quota headers", limits: ["30/s"], callers: 2 });
+  const runs = await runsOf({ ...cell, durationMs: 5 * MINUTE }, 24);
+  expect(Math.max(...runs.map(refusalsOf))).toBeLessThan(8);
 });
 
 test("a rolling window keeps its period after such a doubt", async () => {

@@ -29,7 +29,7 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** When the present window ends at the latest, and whether it resets more than once a period. */
   endsAt: number;
   isRolling?: boolean;
-  /** Since when a window that outlasts the first test of a hold has had no room, and whether such a test has ever found some. */
+  /** Since when a doubted window, or one that outlasts the first test of a hold, has had no room, and whether such a test has ever found some. */
   emptyAt?: number | undefined;
   reopensEarly?: boolean;
   /** Where the gate's own calls are counted from: the first in a window, or in a trial. */

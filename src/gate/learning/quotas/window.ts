@@ -19,7 +19,7 @@ import {
   takenSince,
   USUAL_RESET_MS,
 } from "./statement.js";
-import { afterSpacedCall, checkResets, isDoubted, watchEmpty } from "./trial.js";
+import { afterSpacedCall, checkResets, isDoubted, isUnsettled, watchEmpty } from "./trial.js";
 
 /** A reply is fresh if it took less than this share of the window, and stale if it took more than that. */
 const FRESH = 0.04;
@@ -112,7 +112,7 @@ function chooseMethod(model: QuotaModel, stated: Statement, now: number): QuotaM
   if (method === "counter") return isIdle ? { ...model, method: "count" } : model;
   if (method === "rate" && periodMs <= SHORT_MS) return afterSpacedCall(model, stated, now);
   // Only a count can settle a doubt about the resets.
-  if (method === "search" || (isDoubted(model) && !model.wasEarly)) return model;
+  if (method === "search" || isUnsettled(model)) return model;
   // A capacity that is not stated is no rate to go by, unless a trial corrects it or a count would waste half of the quota.
   const isUnsized = stated.size === 0 && (periodMs > SHORT_MS || stated.reset === "refill");
   if (isUnsized) return method === "count" ? model : { ...model, method: "count" };
