@@ -62,6 +62,12 @@ test.each([4, 20])(
   },
 );
 
+test("a stated rate is back a minute after a spell whose first refusal reached only one of the workers", async () => {
+  const spell = { randomShare: 0.5, randomFromMs: 60_000, randomUntilMs: 80_000, durationMs: 170_000 };
+  const runs = await runsOf(perSecond(4, "log", { ...spell, callers: 25 }), 20);
+  expect(Math.min(...runs.map(({ during }) => during(140_000).used))).toBeGreaterThan(0.9);
+});
+
 test.each([
   { burst: 10, says: "Retry-After" },
   { burst: 30, says: "nothing" },

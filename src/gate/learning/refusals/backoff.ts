@@ -67,8 +67,8 @@ export interface Episode {
   statesWait: boolean;
   waitMs: number | null;
   repeatsWait: boolean;
-  /** It is a first episode, and calls had been accepted for longer than a usual window. */
-  endsLongRun?: boolean;
+  /** In a first episode, the goodput of those refused workers whose calls had been accepted for longer than a usual window. */
+  longRunGoodput?: number;
 }
 
 /** Only after a usual window does a pause grow past `usualMs`. */
@@ -157,7 +157,7 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
       ? firstProvenRate(traffic.statedRate)
       : provenRateAfter(last.provenRate, runOf(last), last.runMs),
     bestGoodput: isFirst ? 0 : Math.max(last.bestGoodput, sustainedGoodputOf(last)),
-    followsLongRun: !isFirst && (last.followsLongRun || !!last.endsLongRun || last.openMs > USUAL_WINDOW_MS),
+    followsLongRun: !isFirst && (last.followsLongRun || !!last.longRunGoodput || last.openMs > USUAL_WINDOW_MS),
     openMs: isFirst ? 0 : now - last.reopensAt,
     stoppedRunBefore: isFirst ? undefined : stoppedRunOf(last),
     excused: 0,

@@ -47,12 +47,13 @@ export function addFirstRun(draft: Draft, { calls, busyMs, firstAt, lastAt }: Fi
   const { state } = draft;
   const { episode } = state;
   const isLong = lastAt - firstAt >= USUAL_WINDOW_MS;
-  if (!episode?.isFirst || (episode.endsLongRun && !isLong)) return;
+  if (!episode?.isFirst || (episode.longRunGoodput && !isLong)) return;
   draft.keepFor(0);
   if (isLong) {
-    const ofOthers = episode.endsLongRun ? episode.provenRate : 0;
-    const provenRate = ofOthers + lowGoodputOf({ accepted: calls, ms: lastAt - firstAt });
-    state.episode = { ...episode, calls: 0, mayTrickle: false, endsLongRun: true, provenRate };
+    const longRunGoodput = (episode.longRunGoodput ?? 0) + lowGoodputOf({ accepted: calls, ms: lastAt - firstAt });
+    // A worker that has not been refused is missing from the sum, so the sum disproves no rate.
+    const provenRate = Math.max(episode.provenRate, longRunGoodput);
+    state.episode = { ...episode, calls: 0, mayTrickle: false, longRunGoodput, provenRate };
     dropRate(draft);
     return;
   }
