@@ -17,18 +17,6 @@ describe.each(["a reset in milliseconds", "a reset that is two hours late", "a r
         expect([refused, lost]).toEqual([0, 0]);
       },
     );
-
-    test.each([
-      [perSecond(3, "bucket", { replyMs: QUICK }), 0.93, 0.015],
-      [perSecond(20, "bucket"), 0.93, 0.015],
-      [perMinute(180, "bucket", { replyMs: [2000, 9000] }), 0.93, 0.015],
-      [perSecond(20, "fixed", { told: 2 }), 0.85, 0.03],
-    ])("gives way to a stated limit that allows more than its quota each second: %j", async (cell, least, most) => {
-      const { used, refused, lost } = await simulate({ ...cell, says, callers: 100 });
-      expect(used).toBeGreaterThan(least);
-      expect(refused).toBeLessThan(most);
-      expect(lost).toBe(0);
-    });
   },
 );
 
@@ -65,30 +53,42 @@ test.each(["a reset in milliseconds", "a reset that is two hours late"])(
   },
 );
 
-describe.each(["100/s", "250/s"])("under %s, a true quota of 100", (limit) => {
-  const given = { says: "quota headers", limits: [limit], replyMs: QUICK, callers: 20 };
-
-  test("costs two refusals", async () => {
-    const run = await simulate(perMinute(100, "fixed", given));
-    expect(run.used).toBeGreaterThan(0.99);
-    expect([refusalsOf(run), run.lost]).toEqual([2, 0]);
-  });
-
-  test("is kept to though its upstream accepts the excess", async () => {
-    let remaining = 100;
-    const says = (_verdict, now) =>
-      HEADERS["quota headers"]({ size: 100, remaining: Math.max(0, --remaining), resetAt: 60 * MINUTE }, now);
-    const { arrivals } = await simulate(perSecond(1000, "log", { ...given, says, durationMs: 10 * MINUTE }));
-    // Two calls test the doubt, and then one a minute tests the hold.
-    expect(arrivals.length).toBe(100 + 2 + 9);
-  });
+test("a true reset costs two refusals if the limit was stated for the wrong period", async () => {
+  const cell = perMinute(100, "fixed", { says: "quota headers", limits: ["100/s"], replyMs: QUICK, callers: 20 });
+  const run = await simulate(cell);
+  expect(run.used).toBeGreaterThan(0.99);
+  expect([refusalsOf(run), run.lost]).toEqual([2, 0]);
 });
 
-test("a doubt ends though a sliding counter has room for every other call that tests it", async () => {
-  const cell = perMinute(30, "counter", { says: "quota headers", limits: ["30/s"], callers: 2 });
-  const runs = await runsOf({ ...cell, durationMs: 5 * MINUTE }, 24);
-  expect(Math.max(...runs.map(refusalsOf))).toBeLessThan(8);
+test("a true reset costs no refusal under a cap of another size", async () => {
+  const cell = perMinute(60, "fixed", { says: "quota headers", limits: ["100/s"], replyMs: QUICK, callers: 20 });
+  expect(refusalsOf(await simulate(cell))).toBe(0);
 });
+
+test("a doubt ends though the upstream accepts the calls that exceed its quota", async () => {
+  let remaining = 100;
+  const says = (_verdict, now) =>
+    HEADERS["quota headers"]({ size: 100, remaining: Math.max(0, --remaining), resetAt: 60 * MINUTE }, now);
+  const cell = perSecond(1000, "log", { says, limits: ["100/s"], replyMs: QUICK, callers: 20 });
+  const { arrivals } = await simulate({ ...cell, durationMs: 10 * MINUTE });
+  // One call a second tests the doubt, and then one a minute tests the hold.
+  expect(arrivals.length).toBe(100 + 10 + 9);
+});
+
+test("a doubt ends though a true bucket has room for the calls that test it", async () => {
+  const cell = perMinute(60, "bucket", { burst: 60, says: "quota headers", limits: ["60/s"], replyMs: [2000, 9000] });
+  const runs = await runsOf({ ...cell, callers: 20, workers: 1, durationMs: 10 * MINUTE }, 8);
+  expect(Math.max(...runs.map(refusalsOf))).toBeLessThan(60);
+  expect(runs.map(({ lost }) => lost)).toEqual(runs.map(() => 0));
+});
+
+test.each([perSecond(2, "counter", { replyMs: QUICK }), perSecond(10, "counter", { replyMs: [2000, 9000] })])(
+  "a doubt of a wrong reset outlasts a few replies that state no room: %j",
+  async (cell) => {
+    const runs = await runsOf({ ...cell, says: "a reset in milliseconds", workers: 1, callers: 100 }, 5);
+    expect(Math.min(...runs.map(({ settled }) => settled.used))).toBeGreaterThan(0.93);
+  },
+);
 
 test("a rolling window keeps its period after such a doubt", async () => {
   const cell = { limit: 20, perMs: 10_000, enforcement: "log", says: "quota headers", limits: ["20/s"], callers: 2 };

@@ -17,7 +17,7 @@ import { afterLeftOut } from "./lapsing.js";
 import { countEndOf, countOf, limitOf, type QuotaModel, rateOf } from "./model.js";
 import { keepsRefusing, usableOf } from "./refill.js";
 import { HOLD_GROWTH, NEARLY_FULL, type Statement, USUAL_RESET_MS } from "./statement.js";
-import { DOUBT, isDisputed, isDoubted, isShut } from "./trial.js";
+import { isDoubted, isShut } from "./trial.js";
 import { heededMs, putsOffReset } from "./window.js";
 
 type Stated = Required<Feedback>["quotas"][number];
@@ -133,11 +133,7 @@ export function followQuotas(
     const { name, size, remaining, amount } = statement;
     const known = models.find((one) => one.name === name);
     // Many upstreams state a quota only when they refuse, and its wait is then all that the gate can use.
-    if (!known && feedback.throttled && feedback.waitMs !== null) {
-      // A first burst's refusals come back before the replies that would raise a doubt.
-      if (stated === source && statement.round === 0 && isDisputed(statement)) waitMs &&= DOUBT.periodMs;
-      continue;
-    }
+    if (!known && feedback.throttled && feedback.waitMs !== null) continue;
     const model = afterStatement(known, statement, now, state.search?.plateau);
     if (known) models[models.indexOf(known)] = model;
     const resetMs = heededMs(model, statement);

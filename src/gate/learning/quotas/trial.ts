@@ -2,7 +2,6 @@
 // vendor states them in milliseconds. The model then has a shorter period, and no reset is taken to outlast that.
 
 import { WAIT_ROUNDING_MS } from "../refusals/backoff.js";
-import { perSecond } from "../refusals/stated-rate.js";
 import type { QuotaModel } from "./model.js";
 import { likelyPeriodMs } from "./period.js";
 import {
@@ -23,18 +22,16 @@ export const BUSY = 0.8;
 const LOW = 0.25;
 /** For this long beyond a period, a quota may stay high by chance. One that has run low once is given longer. */
 const TRIAL_MS = { first: 3000, later: 19_000 };
-/** The period that is tried in place of a doubted one, how long an empty quota has to bear it out, and how long an unfounded doubt rules out another. */
-export const DOUBT = { periodMs: 1000, emptyMs: 1500, clearedMs: 300_000 };
+/** The period that is tried in place of a doubted one, and how long an unfounded doubt rules out another. */
+const DOUBT = { periodMs: 1000, clearedMs: 300_000 };
+/** A doubted quota is judged once it has been empty for this long. Behind slow replies, a busy one of a second can be for less. */
+const EMPTY_MS = 10_000;
 
 /** Whether the period is shorter than the resets by more than rounding explains. */
 export const isDoubted = ({ periodMs, longestReset }: QuotaModel) => periodMs < longestReset.ms - RESET_ROUNDING_MS;
 
 /** Whether the quota has yet to come back as early as the doubt would have it. */
 export const isUnsettled = (model: QuotaModel) => isDoubted(model) && !model.wasEarly;
-
-/** Whether a quota is said to last for long, though a limit of the user's allows all of it every second. */
-export const isDisputed = ({ size, resetMs, ownLimits, isTrusted }: Statement) =>
-  size > 0 && resetMs > SHORT_MS && !isTrusted && ownLimits.some((own) => perSecond(own) >= size);
 
 /** Whether a long window is known to have no room until its end. */
 export const isShut = ({ emptyAt, reopensEarly, periodMs, endsAt }: QuotaModel, now: number) =>
@@ -44,8 +41,8 @@ export function watchEmpty(model: QuotaModel, stated: Statement, now: number): Q
   const { remaining, amount, grantedAt, isRefused } = stated;
   const { emptyAt } = model;
   const isEmpty = remaining < amount;
-  const isWatched = roomInMs(stated) > USUAL_RESET_MS || isUnsettled(model);
-  if (emptyAt === undefined) return isEmpty && isWatched ? { ...model, emptyAt: now } : model;
+  const isWatched = isEmpty && (roomInMs(stated) > USUAL_RESET_MS || isUnsettled(model));
+  if (emptyAt === undefined) return isWatched ? { ...model, emptyAt: now, emptyUntil: now + stated.resetMs } : model;
   // Replies come out of order, so only that of a later call shows room.
   if (grantedAt < emptyAt || (isEmpty && isRefused)) return model;
   const reopensEarly = model.reopensEarly || grantedAt < model.endsAt - USUAL_RESET_MS;
@@ -67,26 +64,30 @@ function watchReset(model: QuotaModel, stated: Statement, now: number): QuotaMod
   return isTelling && !model.wasEarly ? { ...model, baseline: { ...placeAt(stated, now), spare, until } } : model;
 }
 
-/** A true quota stays empty, even if its upstream accepts the excess. Once it has come back early, only refusals show that. */
-function clearsDoubt({ emptyAt, wasEarly }: QuotaModel, stated: Statement): boolean {
-  if (!wasEarly && emptyAt !== undefined && stated.grantedAt > emptyAt + DOUBT.emptyMs + stated.latencyMs) return true;
-  return isOverdraft(stated) && (stated.stopMs >= DOUBT.periodMs || stated.waitMs > SHORT_MS);
+/** A busy quota of a second can stay empty too. A true one also refuses calls, or its reset keeps to one moment. */
+function clearsDoubt({ emptyAt, emptyUntil = 0, wasEarly }: QuotaModel, stated: Statement, now: number): boolean {
+  const { grantedAt, latencyMs, resetMs, isRefused, stopMs, waitMs } = stated;
+  const staysEmpty = !wasEarly && emptyAt !== undefined && grantedAt > emptyAt + EMPTY_MS + latencyMs;
+  const keepsItsEnd = Math.abs(now + resetMs - emptyUntil) <= RESET_ROUNDING_MS + latencyMs;
+  if (staysEmpty && (isRefused || keepsItsEnd)) return true;
+  return isOverdraft(stated) && (stopMs >= DOUBT.periodMs || waitMs > SHORT_MS);
 }
 
 /** A doubt makes calls wait only a second for an empty quota, to see whether it comes back. */
 export function checkResets(before: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { size, resetMs } = stated;
+  const { size, resetMs, ownLimits } = stated;
   const isCleared = now < (before.clearedUntil ?? 0);
   if (size === 0 || stated.isTrusted || isCleared || before.longestReset.ms <= SHORT_MS) return before;
   const model = watchReset(before, stated, now);
   const afresh = { method: "count", since: now, wasEarly: false, baseline: undefined } as const;
   if (isDoubted(model)) {
-    if (!clearsDoubt(model, stated)) return model;
+    if (!clearsDoubt(model, stated, now)) return model;
     const periodMs = likelyPeriodMs(model.longestReset.ms);
     return { ...model, ...afresh, periodMs, clearedUntil: now + DOUBT.clearedMs };
   }
+  const isDisputed = !model.clearedUntil && ownLimits.some((own) => own.size === size && own.perMs === DOUBT.periodMs);
   // A vendor that always states its whole window is early all the time, and a usual window of that does little harm.
-  const isSuspect = (!model.clearedUntil && isDisputed(stated)) || (model.wasEarly && resetMs > USUAL_RESET_MS);
+  const isSuspect = isDisputed ? resetMs > SHORT_MS : model.wasEarly && resetMs > USUAL_RESET_MS;
   return isSuspect ? watchReset({ ...model, ...afresh, periodMs: DOUBT.periodMs }, stated, now) : model;
 }
 
