@@ -24,7 +24,7 @@ const LOW = 0.25;
 const TRIAL_MS = { first: 3000, later: 19_000 };
 /** The period that is tried in place of a doubted one, and how long an unfounded doubt rules out another. */
 const DOUBT = { periodMs: 1000, clearedMs: 300_000 };
-/** A doubted quota is judged once it has been empty for this long. Behind slow replies, a busy one of a second can be for less. */
+/** A doubted quota is judged once it has been empty for this long, by when a wrong reset has moved. */
 const EMPTY_MS = 10_000;
 
 /** Whether the period is shorter than the resets by more than rounding explains. */
@@ -38,15 +38,16 @@ export const isShut = ({ emptyAt, reopensEarly, periodMs, endsAt }: QuotaModel, 
   emptyAt !== undefined && !reopensEarly && periodMs > USUAL_RESET_MS && endsAt > now;
 
 export function watchEmpty(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { remaining, amount, grantedAt, isRefused } = stated;
-  const { emptyAt } = model;
+  const { remaining, amount, resetMs, grantedAt, isRefused } = stated;
+  const { emptyAt, emptyUntil = 0 } = model;
   const isEmpty = remaining < amount;
   const isWatched = isEmpty && (roomInMs(stated) > USUAL_RESET_MS || isUnsettled(model));
-  if (emptyAt === undefined) return isWatched ? { ...model, emptyAt: now, emptyUntil: now + stated.resetMs } : model;
+  if (emptyAt === undefined) return isWatched ? { ...model, emptyAt: now, emptyUntil: now + resetMs } : model;
   // Replies come out of order, so only that of a later call shows room.
   if (grantedAt < emptyAt || (isEmpty && isRefused)) return model;
   const reopensEarly = model.reopensEarly || grantedAt < model.endsAt - USUAL_RESET_MS;
-  return { ...model, emptyAt: isEmpty ? emptyAt : undefined, reopensEarly };
+  const isPutOff = grantedAt + resetMs - RESET_ROUNDING_MS > emptyUntil;
+  return { ...model, emptyAt: isEmpty ? emptyAt : undefined, emptyUntil: isPutOff ? 0 : emptyUntil, reopensEarly };
 }
 
 /** Watches for a quota that is nearly full long before its reset, though it should be low. */
@@ -64,12 +65,16 @@ function watchReset(model: QuotaModel, stated: Statement, now: number): QuotaMod
   return isTelling && !model.wasEarly ? { ...model, baseline: { ...placeAt(stated, now), spare, until } } : model;
 }
 
-/** A busy quota of a second can stay empty too. A true one also refuses calls, or its reset keeps to one moment. */
+/**
+ * A busy quota of a second can stay empty too, and refuse a call if another client shares it. A true one refuses calls
+ * long before they add up to its size, or its reset keeps to one moment.
+ */
 function clearsDoubt({ emptyAt, emptyUntil = 0, wasEarly }: QuotaModel, stated: Statement, now: number): boolean {
-  const { grantedAt, latencyMs, resetMs, isRefused, stopMs, waitMs } = stated;
+  const { grantedAt, latencyMs, resetMs, sequence, amount, size, stopMs, waitMs } = stated;
   const staysEmpty = !wasEarly && emptyAt !== undefined && grantedAt > emptyAt + EMPTY_MS + latencyMs;
+  const refusesSoon = stated.isRefused && sequence * amount <= LOW * size;
   const keepsItsEnd = Math.abs(now + resetMs - emptyUntil) <= RESET_ROUNDING_MS + latencyMs;
-  if (staysEmpty && (isRefused || keepsItsEnd)) return true;
+  if (staysEmpty && (refusesSoon || keepsItsEnd)) return true;
   return isOverdraft(stated) && (stopMs >= DOUBT.periodMs || waitMs > SHORT_MS);
 }
 
