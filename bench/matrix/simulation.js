@@ -86,7 +86,7 @@ const respond = (status, headers) => ({ status, headers: new Headers(headers), b
 
 function serve(cell, arrivals) {
   const { enforcement, transitMs, replyMs, says, randomShare, randomFromMs, randomUntilMs, refusesSlowly } = cell;
-  const main = (ENFORCEMENTS[enforcement] ?? enforcement)(cell);
+  const main = ENFORCEMENTS[enforcement](cell);
   const judge = cell.alsoPerSecond ? withLimitPerSecond(cell.alsoPerSecond, main) : main;
   const headersOf = HEADERS[says] ?? OVERSTATED[says] ?? says;
   const answer = (resolve) => {

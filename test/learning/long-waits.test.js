@@ -1,7 +1,6 @@
 // A reset or a wait that is too long every time must not hold a gate for good, and a true one must not be given up.
 // Slow: simulates minutes of traffic.
 import { describe, expect, test } from "vitest";
-import { ENFORCEMENTS } from "../../bench/matrix/enforcement.js";
 import { alwaysRetryAfter, HEADERS, simulate } from "../../bench/matrix/simulation.js";
 import { perMinute, perSecond, QUICK, refusalsOf, runsOf } from "./cells.js";
 
@@ -90,21 +89,6 @@ test.each([perSecond(2, "counter", { replyMs: QUICK }), perSecond(10, "counter",
     expect(Math.min(...runs.map(({ settled }) => settled.used))).toBeGreaterThan(0.93);
   },
 );
-
-test("a doubt of a wrong reset outlasts the refusals that another client causes", async () => {
-  const sharedWithAnother = (cell) => {
-    const judge = ENFORCEMENTS.counter(cell);
-    const call = () => {
-      judge(performance.now());
-      setTimeout(call, 1500);
-    };
-    setTimeout(call, 1500);
-    return judge;
-  };
-  const cell = perSecond(2, sharedWithAnother, { says: "a reset in milliseconds", replyMs: [20, 60], workers: 1 });
-  const runs = await runsOf({ ...cell, callers: 20 }, 16);
-  expect(Math.min(...runs.map(({ used }) => used))).toBeGreaterThan(0.4);
-});
 
 test("a rolling window keeps its period after such a doubt", async () => {
   const cell = { limit: 20, perMs: 10_000, enforcement: "log", says: "quota headers", limits: ["20/s"], callers: 2 };

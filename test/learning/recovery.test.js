@@ -68,8 +68,8 @@ async function secondsOfBatches({ batches, restMs, ms }, send) {
   return seconds;
 }
 
-function slidingCounter() {
-  const judge = ENFORCEMENTS.counter({ limit: 100, perMs: 10_000 });
+function slidingCounter(rate = { limit: 100, perMs: 10_000 }) {
+  const judge = ENFORCEMENTS.counter(rate);
   return (now) => {
     const { isAccepted, size, remaining, resetAt } = judge(now);
     return { throttled: !isAccepted, quotas: [{ unit: "requests", limit: size, remaining, resetMs: resetAt - now }] };
@@ -346,6 +346,16 @@ test("a limit that falls just as stray refusals begin does not pass for more of 
   }
   // This includes the strays.
   expect(refusedShares / 20).toBeLessThan(0.18);
+});
+
+test("a doubt of a wrong reset outlasts the refusals that another client causes", async () => {
+  const unseen = { calls: 1, everyMs: 1500 };
+  const load = { limits: ["2/s"], callers: 20, transitMs: [15, 45], replyMs: [35, 105], ms: 120_000, unseen };
+  for (let seed = 1; seed <= 16; seed++) {
+    restartClock(seed);
+    const upstream = restating(slidingCounter({ limit: 2, perMs: 1000 }), ({ resetMs }) => Math.ceil(resetMs) * 1000);
+    expect((await simulate(upstream, load)).perSecond).toBeGreaterThan(0.8);
+  }
 });
 
 test("an outage that comes back with other stated waits is not taken for a low limit", async () => {

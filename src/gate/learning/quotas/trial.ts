@@ -5,6 +5,7 @@ import { WAIT_ROUNDING_MS } from "../refusals/backoff.js";
 import type { QuotaModel } from "./model.js";
 import { likelyPeriodMs } from "./period.js";
 import {
+  earliestResetOf,
   isOverdraft,
   levelOf,
   NEARLY_FULL,
@@ -46,7 +47,7 @@ export function watchEmpty(model: QuotaModel, stated: Statement, now: number): Q
   // Replies come out of order, so only that of a later call shows room.
   if (grantedAt < emptyAt || (isEmpty && isRefused)) return model;
   const reopensEarly = model.reopensEarly || grantedAt < model.endsAt - USUAL_RESET_MS;
-  const isPutOff = grantedAt + resetMs - RESET_ROUNDING_MS > emptyUntil;
+  const isPutOff = earliestResetOf(stated) > emptyUntil;
   return { ...model, emptyAt: isEmpty ? emptyAt : undefined, emptyUntil: isPutOff ? 0 : emptyUntil, reopensEarly };
 }
 

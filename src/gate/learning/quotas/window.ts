@@ -6,6 +6,7 @@
 import type { QuotaModel } from "./model.js";
 import { afterReset, likelyPeriodMs } from "./period.js";
 import {
+  earliestResetOf,
   isLongerOfTwo,
   isOverdraft,
   levelOf,
@@ -35,10 +36,8 @@ const OPENING = 0.1;
 /** Each refusal at the end of a window takes back this much of what was taken for rounding. */
 const ROUNDING_STEP_MS = 250;
 
-function isOfLaterWindow({ endsAt }: QuotaModel, { reset, resetMs, grantedAt }: Statement): boolean {
-  return reset === "window" && grantedAt + Math.max(0, resetMs - RESET_ROUNDING_MS) > endsAt;
-}
-
+const isOfLaterWindow = ({ endsAt }: QuotaModel, stated: Statement) =>
+  stated.reset === "window" && earliestResetOf(stated) > endsAt;
 const hasEnded = ({ endsAt }: QuotaModel, { grantedAt }: Statement) => endsAt - grantedAt <= RESET_ROUNDING_MS;
 const isRounded = ({ periodMs, longestReset }: QuotaModel) => periodMs > SHORT_MS && periodMs < longestReset.ms;
 /** Whether the model was in force for a whole window before the call. */
