@@ -7,7 +7,10 @@ import { advance, between, sleep, useVirtualTime } from "./simulation.js";
 
 test.each([
   [8, 1],
+  [5, 1],
+  [14, 3],
   [24, 3],
+  [48, 10],
   [64, 10],
 ])("%i workers that take turns at %i calls a second use nearly all of the limit", async (workers, limit) => {
   const { settled } = await simulate(perSecond(limit, "log", { workers, callers: workers }));
@@ -46,6 +49,19 @@ test.each([
   expect(settled.used).toBeGreaterThan(0.95);
   expect(settled.refused).toBe(0);
 });
+
+test.each([
+  [5, 1],
+  [14, 3],
+])(
+  "%i workers at %i a second, whose connections close between most turns, draw next to no 429s",
+  async (workers, limit) => {
+    const cell = perSecond(limit, "log", { workers, opensConnections: true });
+    const { used, refused } = await meansOf(cell);
+    expect(used).toBeGreaterThan(0.84);
+    expect(refused).toBeLessThan(0.005);
+  },
+);
 
 describe("under a limit of one a second", () => {
   useVirtualTime();

@@ -5,10 +5,10 @@ import type { Learned, Scope } from "../../stores/contract.js";
 import type { Route } from "../options/rules.js";
 
 const LONG_BOUND_MS = 1000;
-/** Node closes a connection that has been idle for this long. */
+/** Node closes a connection that has been idle for this long. So workers that wait longer for their turns are all late. */
 const IDLE_MS = 4000;
-/** Workers that wait this long for their turns all open new connections, so their calls are equally late. */
-const ALL_COLD_MS = 5000;
+/** The least lateness among this many of a worker's calls is taken to be common to all calls. */
+const DEPARTURES = 8;
 /** Where each call must arrive before the next may leave, a whole fleet waits for one new connection, so it gives up sooner. */
 const NO_BURST_MS = 500;
 /** Opening connections again may cost this share of the time for which they were idle. */
@@ -35,6 +35,8 @@ export class TransitEstimator {
   private nearUntil = Number.NEGATIVE_INFINITY;
   /** How long calls would count as on their way if all were given the longer bound. */
   private meanMs: number | undefined;
+  /** How long the latest calls waited for a connection. One that followed another closely counts as 0, since the next may be prompt. */
+  private connectMs: number[] = [];
   /** The calls that this worker has sent since it was last idle. */
   spellCalls = 0;
 
@@ -44,7 +46,7 @@ export class TransitEstimator {
   msFor(route: Route, now: number, overdueFrom: number, reportMs = 0): number {
     const turnMs = now - Math.max(overdueFrom, this.sentAt, this.answeredAt);
     const isAsLateAsOthers =
-      (turnMs > ALL_COLD_MS && this.meanMs !== undefined) ||
+      (turnMs > IDLE_MS && this.meanMs !== undefined) ||
       (turnMs > NO_BURST_MS && route.applied.some(({ limit }) => hasNoBurst(limit)));
     const coldMs = isAsLateAsOthers ? 0 : Math.max(this.coldMs(now), this.coldUntil - now);
     const meanMs = (this.meanMs ?? LONG_BOUND_MS) + reportMs;
@@ -61,17 +63,18 @@ export class TransitEstimator {
     return isAffordable && (isStalled || now - this.answeredAt <= RECENT_MS) ? LONG_BOUND_MS : coldMs;
   }
 
-  /** Whether the worker has sent just one call since it was idle. `msFor` has then allowed for its connection, or chosen not to. */
-  get isAloneAfterIdle(): boolean {
-    return this.spellCalls === 1 && this.meanMs !== undefined;
-  }
-
   sent(now: number): void {
     const coldMs = this.coldMs(now);
     if (coldMs > 0) this.coldUntil = now + coldMs;
     if (coldMs > 0) this.spellCalls = 0;
     this.spellCalls++;
     this.sentAt = now;
+  }
+
+  /** Notes how long a call waited for its connection, and returns how much later that may make it than the calls after it. */
+  departed(waitedMs: number): number {
+    this.connectMs = [...this.connectMs, this.spellCalls === 1 ? waitedMs : 0].slice(-DEPARTURES);
+    return this.connectMs.length > 1 ? waitedMs - Math.min(...this.connectMs) : waitedMs;
   }
 
   answered(sentAt: number, now: number, isRefused: boolean): void {

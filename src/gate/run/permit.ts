@@ -117,8 +117,8 @@ export class GatePermit extends BasePermit {
   [EXPECT_DEPARTURE](): () => void {
     const startedAt = monotonicNow();
     return () => {
-      const lateMs = monotonicNow() - startedAt;
-      if (lateMs <= PROMPT_MS || this.isReleased || this.host.learner.transit.isAloneAfterIdle) return;
+      const lateMs = this.host.learner.transit.departed(monotonicNow() - startedAt);
+      if (lateMs <= PROMPT_MS || this.isReleased) return;
       if (this.ensureCharges().postpone(lateMs)) this.host.sync();
     };
   }
