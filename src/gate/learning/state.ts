@@ -34,7 +34,7 @@ export interface LearnerState {
 }
 
 /** Raised when a state changes its shape. What another version stored is then learned again, while its limits run out. */
-const VERSION = 20;
+const VERSION = 21;
 const BLANK: LearnerState = {};
 
 // Every reply to a gate that has learned something reads the state, which seldom changes.

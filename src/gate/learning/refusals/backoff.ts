@@ -53,6 +53,8 @@ export interface Episode {
   openMs: number;
   /** The run of the episode before, if that was recent and a real stop ended it. */
   stoppedRunBefore?: Run | undefined;
+  /** How long the episode before kept calls back, if that was recent. */
+  stopBeforeMs: number;
   /** Refusals since its latest reaction that keys were taken to account for. They call for none, but were not accepted. */
   excused: number;
   /** How long the run lasted, how long the upstream was then seen to stay shut, and the latest pause. */
@@ -160,6 +162,7 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
     followsLongRun: !isFirst && (last.followsLongRun || !!last.longRunGoodput || last.openMs > USUAL_WINDOW_MS),
     openMs: isFirst ? 0 : now - last.reopensAt,
     stoppedRunBefore: isFirst ? undefined : stoppedRunOf(last),
+    stopBeforeMs: isFirst ? 0 : stopMsOf(last),
     excused: 0,
     runMs,
   };

@@ -3,6 +3,7 @@
 import {
   acceptedIn,
   type Episode,
+  isConfirmed,
   isLongStop,
   isRepeatedWait,
   stopMsOf,
@@ -36,6 +37,16 @@ export function isOutage(episode: Episode, { hasBacklog }: Callers): boolean {
   if (isRepeatedWait(episode)) return false;
   const fewCalls = episode.isFirst && !hasBacklog ? FEW_CALLS : CALLS_BEFORE_OUTAGE;
   return isLongStop(episode) && acceptedIn(episode) <= fewCalls;
+}
+
+/**
+ * Whether a long stop more likely came of an outage than of the pace. A usual window would have objected sooner, and
+ * reopened sooner. A longer one shows itself by stopping the next run for about as long.
+ */
+export function interruptsPace(episode: Episode): boolean {
+  const { openMs, shutMs, stopBeforeMs } = episode;
+  const isRepeated = stopBeforeMs > shutMs / 2;
+  return isConfirmed(episode) && isLongStop(episode) && !isRepeated && Math.max(openMs, shutMs) > USUAL_WINDOW_MS;
 }
 
 /** One stop may be an outage. Two in a row that leave the goodput far under a pace disprove it, unless it has once held. */

@@ -16,11 +16,19 @@ import {
   USUAL_WINDOW_MS,
 } from "./backoff.js";
 import { afterRefusedCost, favoursCheap } from "./costs.js";
-import { afterEpisode, afterProgress, believedRate, keptUnder, type RateSearch, searchAt } from "./cubic.js";
+import { afterEpisode, afterProgress, believedRate, keptUnder, type RateSearch, resumedAt, searchAt } from "./cubic.js";
 import type { FirstRun } from "./first-runs.js";
 import { lowGoodputOf } from "./goodput.js";
 import { safeRateAfter } from "./jitter.js";
-import { asMeasured, type Callers, disprovesPace, endangersCalls, isOutage, showsRate } from "./measuring.js";
+import {
+  asMeasured,
+  type Callers,
+  disprovesPace,
+  endangersCalls,
+  interruptsPace,
+  isOutage,
+  showsRate,
+} from "./measuring.js";
 import { afterRecount, isOfRandomKind, judgeRefusal } from "./noise.js";
 import { confirmSpacing, spaceEvenly } from "./spacing.js";
 import { isSpacing, type StatedLimits, type StatedRate, statedRate } from "./stated-rate.js";
@@ -149,6 +157,7 @@ function measure(draft: Draft, episode: Episode, safeRate?: number): void {
   const provenRate = pace || episode.isFirst ? 0 : episode.provenRate;
   const afresh = () => afterEpisode(undefined, { ...asMeasured(episode, measuring), provenRate }, isStated);
   if (pace && disprovesPace(episode, pace, measuring)) setSearch(draft, afresh());
+  else if (pace && interruptsPace(episode)) setSearch(draft, resumedAt(pace, episode.reopensAt));
   else if (pace) setSearch(draft, keptUnder(afterEpisode(pace, episode, isStated), safeRate));
   else if (isOutage(episode, measuring)) {
     // A rate from the outage's first moments would only slow the recovery.
