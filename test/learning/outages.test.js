@@ -2,7 +2,7 @@
 // Slow: simulates minutes of traffic.
 import { describe, expect, test } from "vitest";
 import { simulate } from "../../bench/matrix/simulation.js";
-import { perMinute, perSecond } from "./cells.js";
+import { meansOf, perMinute, perSecond } from "./cells.js";
 
 const MINUTE = 60_000;
 
@@ -12,7 +12,7 @@ describe.each([
 ])("after an outage that %s", (_title, randomFromMs, randomUntilMs) => {
   const outage = { randomShare: 1, randomFromMs, randomUntilMs, durationMs: randomUntilMs + MINUTE, callers: 60 };
 
-  test.each([perSecond(3, "bucket"), perSecond(20, "bucket"), perMinute(180, "sliced")])(
+  test.each([perSecond(3, "bucket"), perSecond(20, "bucket"), perMinute(180, "bucket")])(
     "calls that were spaced at $limit per $perMs ms go on at that rate",
     async (cell) => {
       const run = await simulate({ ...cell, ...outage });
@@ -34,4 +34,16 @@ test("a long stop that comes again is taken for a limit", async () => {
   const { used, refused } = await simulate({ ...cell, durationMs: 20 * MINUTE });
   expect(used).toBeGreaterThan(0.85);
   expect(refused).toBeLessThan(0.03);
+});
+
+describe("a long window among strays", () => {
+  const cell = { limit: 300, perMs: 5 * MINUTE, enforcement: "fixed", limits: ["3/s"], durationMs: 40 * MINUTE };
+
+  test("passes for an outage only once", async () => {
+    expect((await meansOf({ ...cell, randomShare: 0.02 })).refused).toBeLessThan(0.075);
+  });
+
+  test("is not tried a second time by a few callers", async () => {
+    expect((await meansOf({ ...cell, randomShare: 0.01, callers: 4 })).refused).toBeLessThan(0.06);
+  });
 });

@@ -53,7 +53,7 @@ export interface Episode {
   openMs: number;
   /** The run of the episode before, if that was recent and a real stop ended it. */
   stoppedRunBefore?: Run | undefined;
-  /** How long the episode before kept calls back, if that was recent. */
+  /** The longest earlier stop, less a share of the time for which the upstream has been open since. */
   stopBeforeMs: number;
   /** Refusals since its latest reaction that keys were taken to account for. They call for none, but were not accepted. */
   excused: number;
@@ -78,7 +78,9 @@ const PAUSE = { leastMs: 20, firstMs: 500, usualMs: 6000, longestMs: 64_000 };
 /** A stated wait may have been rounded up by this much. */
 export const WAIT_ROUNDING_MS = 1000;
 /** A stop of more than this is a long window or an outage. */
-const LONG_STOP_MS = 10_000;
+export const LONG_STOP_MS = 10_000;
+/** A stop is forgotten by this share of the time that passes. */
+const FADING = 0.1;
 /** Most windows are no longer than this. */
 export const USUAL_WINDOW_MS = 60_000;
 
@@ -162,7 +164,7 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
     followsLongRun: !isFirst && (last.followsLongRun || !!last.longRunGoodput || last.openMs > USUAL_WINDOW_MS),
     openMs: isFirst ? 0 : now - last.reopensAt,
     stoppedRunBefore: isFirst ? undefined : stoppedRunOf(last),
-    stopBeforeMs: isFirst ? 0 : stopMsOf(last),
+    stopBeforeMs: isFirst ? 0 : Math.max(last.stopBeforeMs, stopMsOf(last)) - FADING * (now - last.reopensAt),
     excused: 0,
     runMs,
   };

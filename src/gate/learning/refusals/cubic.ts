@@ -85,10 +85,10 @@ export function searchAt(rate: number, admitted: number, now: number, stopMs = 0
   return { rate, plateau: rate, weight: WEIGHT.stated + rate, ...curve, stopMs, steppedAt: now, admitted };
 }
 
-/** Goes on after a stop that says nothing of the rate. A probe begins again. */
+/** Goes on after a stop that says nothing of the rate. */
 export function resumedAt(search: RateSearch, at: number): RateSearch {
   const levelAt = at + Math.max(0, search.levelAt - search.steppedAt);
-  return { ...search, rate: believedRate(search), levelAt, steppedAt: at, admitted: 0 };
+  return { ...search, levelAt, steppedAt: at, admitted: 0 };
 }
 
 /** Makes a new search climb to its plateau from under the goodput, where all refusals are random ones and show their share. */

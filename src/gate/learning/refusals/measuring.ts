@@ -6,6 +6,7 @@ import {
   isConfirmed,
   isLongStop,
   isRepeatedWait,
+  LONG_STOP_MS,
   stopMsOf,
   stoppedRunOf,
   USUAL_WINDOW_MS,
@@ -41,12 +42,13 @@ export function isOutage(episode: Episode, { hasBacklog }: Callers): boolean {
 
 /**
  * Whether a long stop more likely came of an outage than of the pace. A usual window would have objected sooner, and
- * reopened sooner. A longer one shows itself by stopping the next run for about as long.
+ * reopened sooner. A longer one shows itself by another stop, which a few callers would not have the tries for.
  */
-export function interruptsPace(episode: Episode): boolean {
+export function interruptsPace(episode: Episode, pace: RateSearch, { hasBacklog }: Callers): boolean {
   const { openMs, shutMs, stopBeforeMs } = episode;
-  const isRepeated = stopBeforeMs > shutMs / 2;
-  return isConfirmed(episode) && isLongStop(episode) && !isRepeated && Math.max(openMs, shutMs) > USUAL_WINDOW_MS;
+  const isLoneStop = isConfirmed(episode) && isLongStop(episode) && stopBeforeMs <= LONG_STOP_MS;
+  const isProbe = pace.rate > pace.plateau;
+  return hasBacklog && isLoneStop && !isProbe && Math.max(openMs, shutMs) > USUAL_WINDOW_MS;
 }
 
 /** One stop may be an outage. Two in a row that leave the goodput far under a pace disprove it, unless it has once held. */

@@ -157,7 +157,7 @@ function measure(draft: Draft, episode: Episode, safeRate?: number): void {
   const provenRate = pace || episode.isFirst ? 0 : episode.provenRate;
   const afresh = () => afterEpisode(undefined, { ...asMeasured(episode, measuring), provenRate }, isStated);
   if (pace && disprovesPace(episode, pace, measuring)) setSearch(draft, afresh());
-  else if (pace && interruptsPace(episode)) setSearch(draft, resumedAt(pace, episode.reopensAt));
+  else if (pace && interruptsPace(episode, pace, measuring)) setSearch(draft, resumedAt(pace, episode.reopensAt));
   else if (pace) setSearch(draft, keptUnder(afterEpisode(pace, episode, isStated), safeRate));
   else if (isOutage(episode, measuring)) {
     // A rate from the outage's first moments would only slow the recovery.
