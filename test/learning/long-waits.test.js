@@ -65,17 +65,14 @@ test("a true reset costs no refusal under a cap of another size", async () => {
   expect(refusalsOf(await simulate(cell))).toBe(0);
 });
 
-test.each([
-  ["keeps to one moment", () => 60 * MINUTE],
-  ["keeps moving", (now) => now + 60 * MINUTE],
-])("a doubt ends though the upstream accepts the excess, if its reset %s", async (_title, resetAt) => {
+test("a doubt ends though the upstream accepts the calls that exceed its quota", async () => {
   let remaining = 100;
   const says = (_verdict, now) =>
-    HEADERS["quota headers"]({ size: 100, remaining: Math.max(0, --remaining), resetAt: resetAt(now) }, now);
+    HEADERS["quota headers"]({ size: 100, remaining: Math.max(0, --remaining), resetAt: 60 * MINUTE }, now);
   const cell = perSecond(1000, "log", { says, limits: ["100/s"], replyMs: QUICK, callers: 20 });
   const { arrivals } = await simulate({ ...cell, durationMs: 10 * MINUTE });
-  // Calls after longer and longer waits test the doubt, and then one a minute tests the hold.
-  expect(arrivals.length).toBe(100 + 4 + 9);
+  // One call a second tests the doubt, and then one a minute tests the hold.
+  expect(arrivals.length).toBe(100 + 10 + 9);
 });
 
 test("a doubt ends though a true bucket has room for the calls that test it", async () => {

@@ -32,6 +32,8 @@ export interface QuotaModel extends Pick<Statement, "name" | "unit" | "size"> {
   /** Since when a doubted window, or one that outlasts the first test of a hold, has had no room, and whether such a test has ever found some. */
   emptyAt?: number | undefined;
   reopensEarly?: boolean;
+  /** The moment of the reset that was stated at `emptyAt`, or 0 once a reply has put it off. */
+  emptyUntil?: number;
   /** Where the gate's own calls are counted from: the first in a window, or in a trial. */
   countedFrom: Place;
   hasRunLow: boolean;

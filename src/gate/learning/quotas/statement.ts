@@ -53,6 +53,10 @@ export function takenSince(from: Place, { round, sequence, amount }: Place & Pic
   return (sequence - (round === from.round ? from.sequence : 0)) * amount;
 }
 
+/** The soonest that the stated reset can be, given that it was rounded up. */
+export const earliestResetOf = ({ grantedAt, resetMs }: Statement) =>
+  grantedAt + Math.max(0, resetMs - RESET_ROUNDING_MS);
+
 /** Whether the quota itself refused the call, having too little left for it. */
 export const isOverdraft = ({ isRefused, remaining, amount }: Statement) => isRefused && remaining < amount;
 

@@ -5,6 +5,7 @@ import { WAIT_ROUNDING_MS } from "../refusals/backoff.js";
 import type { QuotaModel } from "./model.js";
 import { likelyPeriodMs } from "./period.js";
 import {
+  earliestResetOf,
   isOverdraft,
   levelOf,
   NEARLY_FULL,
@@ -24,11 +25,8 @@ const LOW = 0.25;
 const TRIAL_MS = { first: 3000, later: 19_000 };
 /** The period that is tried in place of a doubted one, and how long an unfounded doubt rules out another. */
 const DOUBT = { periodMs: 1000, clearedMs: 300_000 };
-/**
- * A doubted quota counts as empty under a share of its size, which a true bucket may regain. It is left alone for a
- * multiple of the time that it has been empty, and its resets are believed once that time is too long.
- */
-const EMPTY = { share: 0.1, waits: 2, longestMs: 10_000 };
+/** A doubted quota is judged once it has been empty for this long, by when a wrong reset has moved. */
+const EMPTY_MS = 10_000;
 
 /** Whether the period is shorter than the resets by more than rounding explains. */
 export const isDoubted = ({ periodMs, longestReset }: QuotaModel) => periodMs < longestReset.ms - RESET_ROUNDING_MS;
@@ -41,15 +39,16 @@ export const isShut = ({ emptyAt, reopensEarly, periodMs, endsAt }: QuotaModel, 
   emptyAt !== undefined && !reopensEarly && periodMs > USUAL_RESET_MS && endsAt > now;
 
 export function watchEmpty(model: QuotaModel, stated: Statement, now: number): QuotaModel {
-  const { size, remaining, amount, grantedAt, isRefused } = stated;
-  const { emptyAt } = model;
-  const isEmpty = remaining < Math.max(amount, isUnsettled(model) ? EMPTY.share * size : 0);
+  const { remaining, amount, resetMs, grantedAt, isRefused } = stated;
+  const { emptyAt, emptyUntil = 0 } = model;
+  const isEmpty = remaining < amount;
   const isWatched = isEmpty && (roomInMs(stated) > USUAL_RESET_MS || isUnsettled(model));
-  if (emptyAt === undefined) return isWatched ? { ...model, emptyAt: now } : model;
+  if (emptyAt === undefined) return isWatched ? { ...model, emptyAt: now, emptyUntil: now + resetMs } : model;
   // Replies come out of order, so only that of a later call shows room.
   if (grantedAt < emptyAt || (isEmpty && isRefused)) return model;
   const reopensEarly = model.reopensEarly || grantedAt < model.endsAt - USUAL_RESET_MS;
-  return { ...model, emptyAt: isEmpty ? emptyAt : undefined, reopensEarly };
+  const isPutOff = earliestResetOf(stated) > emptyUntil;
+  return { ...model, emptyAt: isEmpty ? emptyAt : undefined, emptyUntil: isPutOff ? 0 : emptyUntil, reopensEarly };
 }
 
 /** Watches for a quota that is nearly full long before its reset, though it should be low. */
@@ -68,24 +67,19 @@ function watchReset(model: QuotaModel, stated: Statement, now: number): QuotaMod
 }
 
 /**
- * For how long an unsettled quota has had no room. A refusal overtakes the replies that would show some, and another
- * client can keep a quota of a few calls empty by chance, so neither tells.
+ * A busy quota of a second can stay empty too, and refuse a call if another client shares it. A true one refuses calls
+ * long before they add up to its size, or its reset keeps to one moment.
  */
-function emptyMsOf({ emptyAt, wasEarly }: QuotaModel, { grantedAt, amount, size, isRefused }: Statement): number {
-  return emptyAt === undefined || wasEarly || isRefused || amount > LOW * size ? 0 : grantedAt - emptyAt;
-}
-
-/** Backs off exponentially, so that a short quota gets to fill up, and a true one is seldom overdrawn. */
-export const doubtedResetMs = (model: QuotaModel, stated: Statement) =>
-  Math.max(model.periodMs, EMPTY.waits * emptyMsOf(model, stated));
-
-function clearsDoubt(model: QuotaModel, stated: Statement): boolean {
-  const { latencyMs, stopMs, waitMs } = stated;
-  if (emptyMsOf(model, stated) > EMPTY.longestMs + latencyMs) return true;
+function clearsDoubt({ emptyAt, emptyUntil = 0, wasEarly }: QuotaModel, stated: Statement, now: number): boolean {
+  const { grantedAt, latencyMs, resetMs, sequence, amount, size, stopMs, waitMs } = stated;
+  const staysEmpty = !wasEarly && emptyAt !== undefined && grantedAt > emptyAt + EMPTY_MS + latencyMs;
+  const refusesSoon = stated.isRefused && sequence * amount <= LOW * size;
+  const keepsItsEnd = Math.abs(now + resetMs - emptyUntil) <= RESET_ROUNDING_MS + latencyMs;
+  if (staysEmpty && (refusesSoon || keepsItsEnd)) return true;
   return isOverdraft(stated) && (stopMs >= DOUBT.periodMs || waitMs > SHORT_MS);
 }
 
-/** A doubt makes calls wait only briefly for an empty quota, to see whether it comes back. */
+/** A doubt makes calls wait only a second for an empty quota, to see whether it comes back. */
 export function checkResets(before: QuotaModel, stated: Statement, now: number): QuotaModel {
   const { size, resetMs, ownLimits } = stated;
   const isCleared = now < (before.clearedUntil ?? 0);
@@ -93,7 +87,7 @@ export function checkResets(before: QuotaModel, stated: Statement, now: number):
   const model = watchReset(before, stated, now);
   const afresh = { method: "count", since: now, wasEarly: false, baseline: undefined } as const;
   if (isDoubted(model)) {
-    if (!clearsDoubt(model, stated)) return model;
+    if (!clearsDoubt(model, stated, now)) return model;
     const periodMs = likelyPeriodMs(model.longestReset.ms);
     return { ...model, ...afresh, periodMs, clearedUntil: now + DOUBT.clearedMs };
   }

@@ -6,6 +6,7 @@
 import type { QuotaModel } from "./model.js";
 import { afterReset, likelyPeriodMs } from "./period.js";
 import {
+  earliestResetOf,
   isLongerOfTwo,
   isOverdraft,
   levelOf,
@@ -19,7 +20,7 @@ import {
   takenSince,
   USUAL_RESET_MS,
 } from "./statement.js";
-import { afterSpacedCall, checkResets, doubtedResetMs, isDoubted, isUnsettled, watchEmpty } from "./trial.js";
+import { afterSpacedCall, checkResets, isDoubted, isUnsettled, watchEmpty } from "./trial.js";
 
 /** A reply is fresh if it took less than this share of the window, and stale if it took more than that. */
 const FRESH = 0.04;
@@ -35,10 +36,8 @@ const OPENING = 0.1;
 /** Each refusal at the end of a window takes back this much of what was taken for rounding. */
 const ROUNDING_STEP_MS = 250;
 
-function isOfLaterWindow({ endsAt }: QuotaModel, { reset, resetMs, grantedAt }: Statement): boolean {
-  return reset === "window" && grantedAt + Math.max(0, resetMs - RESET_ROUNDING_MS) > endsAt;
-}
-
+const isOfLaterWindow = ({ endsAt }: QuotaModel, stated: Statement) =>
+  stated.reset === "window" && earliestResetOf(stated) > endsAt;
 const hasEnded = ({ endsAt }: QuotaModel, { grantedAt }: Statement) => endsAt - grantedAt <= RESET_ROUNDING_MS;
 const isRounded = ({ periodMs, longestReset }: QuotaModel) => periodMs > SHORT_MS && periodMs < longestReset.ms;
 /** Whether the model was in force for a whole window before the call. */
@@ -139,9 +138,10 @@ export function afterWindow(model: QuotaModel, stated: Statement, now: number): 
 
 /** No reset outlasts the window, once that is taken to be shorter than its resets. */
 export function heededMs(model: QuotaModel, stated: Statement): number {
-  const ms = roomInMs(stated);
-  if (!isDoubted(model)) return isRounded(model) && hasStood(model, stated) ? Math.min(ms, model.periodMs) : ms;
-  return model.wasEarly || stated.remaining < stated.amount ? Math.min(ms, doubtedResetMs(model, stated)) : ms;
+  const isCut = isDoubted(model)
+    ? model.wasEarly || stated.remaining < stated.amount
+    : isRounded(model) && hasStood(model, stated);
+  return Math.min(roomInMs(stated), isCut ? model.periodMs : Number.POSITIVE_INFINITY);
 }
 
 /** Whether the statement's reset replaces an earlier one. Resets are rounded up, so a window may end before its own. */
