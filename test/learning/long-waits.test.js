@@ -75,6 +75,21 @@ test("a doubt ends though the upstream accepts the calls that exceed its quota",
   expect(arrivals.length).toBe(100 + 10 + 9);
 });
 
+test("a call that overtakes the rest of its burst does not show that a true quota came back early", async () => {
+  for (let seed = 1; seed <= 4; seed++) {
+    const calls = [];
+    const says = (_verdict, now) => {
+      const window = Math.floor(now / 10_000);
+      calls[window] = (calls[window] ?? 0) + 1;
+      const remaining = Math.max(0, 20 - calls[window]);
+      return HEADERS["quota headers"]({ size: 20, remaining, resetAt: (window + 1) * 10_000 }, now);
+    };
+    const cell = perSecond(1000, "log", { says, limits: ["20/s"], replyMs: QUICK, workers: 1, callers: 20 });
+    await simulate({ ...cell, seed, durationMs: 200_000 });
+    expect(Math.max(...calls)).toBeLessThan(60);
+  }
+});
+
 test("a doubt ends though a true bucket has room for the calls that test it", async () => {
   const cell = perMinute(60, "bucket", { burst: 60, says: "quota headers", limits: ["60/s"], replyMs: [2000, 9000] });
   const runs = await runsOf({ ...cell, callers: 20, workers: 1, durationMs: 10 * MINUTE }, 8);

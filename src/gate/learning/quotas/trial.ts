@@ -56,7 +56,8 @@ function watchReset(model: QuotaModel, stated: Statement, now: number): QuotaMod
   const { baseline } = model;
   const { size, remaining, resetMs, grantedAt, isRefused } = stated;
   if (baseline && grantedAt < baseline.until) {
-    const shouldBeLow = grantedAt >= baseline.grantedAt && takenSince(baseline, stated) >= baseline.spare;
+    // Calls up to the spare can leave together and overtake each other, so only a later one tells.
+    const shouldBeLow = grantedAt >= baseline.grantedAt && takenSince(baseline, stated) > baseline.spare;
     const isEarly = shouldBeLow && !isRefused && levelOf(stated, size) >= NEARLY_FULL;
     return isEarly ? { ...model, wasEarly: true, baseline: undefined } : model;
   }
