@@ -71,7 +71,10 @@ export class TransitEstimator {
     this.sentAt = now;
   }
 
-  /** Notes how long a call waited for its connection, and returns how much later that may make it than the calls after it. */
+  /**
+   * Notes how long a call waited for its connection, and returns how much later that may make it than the calls after it.
+   * A store dates no charge in the past, so a call that is held for this counts from its departure at the earliest.
+   */
   departed(waitedMs: number): number {
     this.connectMs = [...this.connectMs, this.spellCalls === 1 ? waitedMs : 0].slice(-DEPARTURES);
     return this.connectMs.length > 1 ? waitedMs - Math.min(...this.connectMs) : waitedMs;

@@ -145,8 +145,9 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
   // Unspaced calls since an old episode may have been idle for any part of the time.
   const isFirst = !last || (traffic.gapMs === undefined && !isRecent(last, now));
   const calls = isFirst ? 0 : admitted;
+  const openMs = isFirst ? 0 : now - last.reopensAt;
   // Time in which the spacing let calls go, and none went, is no part of the run.
-  const runMs = isFirst ? 0 : Math.min(Math.max(0, now - last.reopensAt), Math.max(1, calls) * gapMs);
+  const runMs = isFirst ? 0 : Math.min(Math.max(0, openMs), Math.max(1, calls) * gapMs);
   const firstRound = last?.round ?? 0;
   const run = {
     round: firstRound + 1,
@@ -162,9 +163,9 @@ export function beginEpisode(last: Episode | undefined, refusal: Refusal, traffi
       : provenRateAfter(last.provenRate, runOf(last), last.runMs),
     bestGoodput: isFirst ? 0 : Math.max(last.bestGoodput, sustainedGoodputOf(last)),
     followsLongRun: !isFirst && (last.followsLongRun || !!last.longRunGoodput || last.openMs > USUAL_WINDOW_MS),
-    openMs: isFirst ? 0 : now - last.reopensAt,
+    openMs,
     stoppedRunBefore: isFirst ? undefined : stoppedRunOf(last),
-    stopBeforeMs: isFirst ? 0 : Math.max(last.stopBeforeMs, stopMsOf(last)) - FADING * (now - last.reopensAt),
+    stopBeforeMs: isFirst ? 0 : Math.max(last.stopBeforeMs, stopMsOf(last)) - FADING * openMs,
     excused: 0,
     runMs,
   };

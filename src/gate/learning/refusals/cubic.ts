@@ -64,6 +64,8 @@ const STEP = { leastMs: 200, longestMs: 4000, least: 1.01, most: 1.12, usedShare
 /** Random refusals hide those of a probe, so it takes more calls the larger their share. It starts just under the goodput. */
 const IN_NOISE = { callsPerShare: 2000, ofGoodput: 0.95 };
 
+export const isAbovePlateau = ({ rate, plateau }: RateSearch) => rate > plateau;
+
 /** The rate, less what is only a probe above the plateau. */
 export const believedRate = ({ rate, plateau }: RateSearch) => Math.min(rate, plateau);
 

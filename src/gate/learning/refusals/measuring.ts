@@ -12,7 +12,7 @@ import {
   USUAL_WINDOW_MS,
   WAIT_ROUNDING_MS,
 } from "./backoff.js";
-import { believedRate, FEW_CALLS, type RateSearch } from "./cubic.js";
+import { believedRate, FEW_CALLS, isAbovePlateau, type RateSearch } from "./cubic.js";
 import type { Run } from "./goodput.js";
 
 export interface Callers {
@@ -47,8 +47,7 @@ export function isOutage(episode: Episode, { hasBacklog }: Callers): boolean {
 export function interruptsPace(episode: Episode, pace: RateSearch, { hasBacklog }: Callers): boolean {
   const { openMs, shutMs, stopBeforeMs } = episode;
   const isLoneStop = isConfirmed(episode) && isLongStop(episode) && stopBeforeMs <= LONG_STOP_MS;
-  const isProbe = pace.rate > pace.plateau;
-  return hasBacklog && isLoneStop && !isProbe && Math.max(openMs, shutMs) > USUAL_WINDOW_MS;
+  return hasBacklog && isLoneStop && !isAbovePlateau(pace) && Math.max(openMs, shutMs) > USUAL_WINDOW_MS;
 }
 
 /** One stop may be an outage. Two in a row that leave the goodput far under a pace disprove it, unless it has once held. */

@@ -2,7 +2,7 @@
 // seen to accept them, so such a refusal is noise. Others of its kind then lower no rate, until the CUSUM test raises an alarm.
 
 import { acceptedIn, type Episode, runOf } from "./backoff.js";
-import { FEW_CALLS, type RateSearch, searchAt, searchInNoise } from "./cubic.js";
+import { FEW_CALLS, isAbovePlateau, type RateSearch, searchAt, searchInNoise } from "./cubic.js";
 import {
   addRefusal,
   BURST_MS,
@@ -165,7 +165,7 @@ export function judgeRefusal(noise: Noise, refusal: FreshRefusal): Judgement {
   if (noise.verdict && isOfRandomKind(noise, episode.statesWait)) return underVerdict(noise, noise.verdict, refusal);
   if (!pace) return { noise: {} };
   // Under many random refusals a hurried curve passes its plateau within a few calls, which is no probe of a limit.
-  if (!noise.suspicion || (pace.rate > pace.plateau && episode.calls > FEW_CALLS))
+  if (!noise.suspicion || (isAbovePlateau(pace) && episode.calls > FEW_CALLS))
     return { noise: { ...noise, suspicion: beginSuspicion(last, pace, isStated) } };
   const suspicion = addRun(noise.suspicion, last, pace);
   const isRandom = pace.rate * squeezeOf(episode.jitterMs) <= suspicion.goodput;

@@ -16,7 +16,16 @@ import {
   USUAL_WINDOW_MS,
 } from "./backoff.js";
 import { afterRefusedCost, favoursCheap } from "./costs.js";
-import { afterEpisode, afterProgress, believedRate, keptUnder, type RateSearch, resumedAt, searchAt } from "./cubic.js";
+import {
+  afterEpisode,
+  afterProgress,
+  believedRate,
+  isAbovePlateau,
+  keptUnder,
+  type RateSearch,
+  resumedAt,
+  searchAt,
+} from "./cubic.js";
 import type { FirstRun } from "./first-runs.js";
 import { lowGoodputOf } from "./goodput.js";
 import { safeRateAfter } from "./jitter.js";
@@ -205,7 +214,7 @@ export function hurryFrom(draft: Draft, rate: number): void {
 /** A probe proves nothing while something else keeps calls within the limit. */
 export function undoProbe(draft: Draft): void {
   const { search } = draft.state;
-  if (search && hasRate(draft) && search.rate > search.plateau)
+  if (search && hasRate(draft) && isAbovePlateau(search))
     setSearch(draft, searchAt(search.plateau, draft.admitted, draft.now, search.stopMs));
 }
 
